@@ -1,0 +1,48 @@
+/* A map from an element's row-major index to an offset. A view's shape is kept apart from its
+ * pattern, so any reshape of a row is free, and only a later slice may have to be refused. */
+#ifndef STL_ARRAY_PATTERN_H
+#define STL_ARRAY_PATTERN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "gather.h"
+
+/* The index is read as digits, the outermost first, and each digit is multiplied by its stride.
+ * No count is 1, and no two neighbours could be written as one. */
+struct stl_pattern {
+    uint32_t depth;
+    struct stl_dim dims[STL_MAX_DEPTH];
+};
+
+/* Adds an innermost digit. This and the next return false if the pattern grows too deep. */
+bool stl_pattern_append(struct stl_pattern *pattern, uint64_t count, int64_t stride);
+bool stl_pattern_extend(struct stl_pattern *pattern, const struct stl_pattern *inner);
+
+uint64_t stl_pattern_count(const struct stl_pattern *pattern);
+int64_t stl_pattern_offset(const struct stl_pattern *pattern, uint64_t index);
+
+/* The least and the greatest offset. */
+void stl_pattern_bounds(const struct stl_pattern *pattern, int64_t *low, int64_t *high);
+
+bool stl_pattern_equal(const struct stl_pattern *a, const struct stl_pattern *b);
+
+/* Cuts a pattern in two, so that `inner` covers `inner_count` consecutive indices. Returns false
+ * where no digit can be cut there. */
+bool stl_pattern_split(const struct stl_pattern *pattern, uint64_t inner_count,
+                       struct stl_pattern *outer, struct stl_pattern *inner);
+
+/* Entries of an axis that has `length` entries of `inner` elements each. */
+struct stl_cut {
+    uint64_t length;
+    uint64_t inner;
+    uint64_t start;
+    uint64_t count;
+    int64_t step;
+};
+
+/* Keeps the cut's elements, and adds the first one's offset to `*shift`. Returns false where what
+ * is left is no pattern. */
+bool stl_pattern_cut(struct stl_pattern *pattern, const struct stl_cut *cut, int64_t *shift);
+
+#endif

@@ -1,0 +1,42 @@
+/* Failures are described once, where they arise. Each function here returns the negative errno. */
+#ifndef STL_BASE_ERROR_H
+#define STL_BASE_ERROR_H
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "stloader.h"
+
+#define STL_PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
+
+void stl_error_set(stl_error *err, stl_error_kind kind, int errno_value, const char *format, ...)
+    STL_PRINTF(4, 5);
+
+/* Macros, so that the compiler and the analyser see that the result is negative. */
+#define stl_fail(err, kind, errno_value, ...)                                                      \
+    (stl_error_set(err, kind, errno_value, __VA_ARGS__), -(errno_value))
+#define stl_fail_value(err, ...) stl_fail(err, STL_ERROR_VALUE, EINVAL, __VA_ARGS__)
+#define stl_fail_index(err, ...) stl_fail(err, STL_ERROR_INDEX, ERANGE, __VA_ARGS__)
+#define stl_fail_memory(err) stl_fail(err, STL_ERROR_MEMORY, ENOMEM, "out of host memory")
+
+/* An I/O error; the system's words for `errno_value` follow the message. */
+int stl_fail_errno(stl_error *err, int errno_value, const char *format, ...) STL_PRINTF(3, 4);
+
+/* Hands a stored failure to the caller. */
+int stl_fail_again(stl_error *err, const stl_error *stored);
+
+/* Text for a message, returned by value so that it can stand in an argument list. */
+struct stl_phrase {
+    char text[640];
+};
+
+/* A user's path or key: quoted, escaped, and shortened in the middle if it is very long. */
+struct stl_phrase stl_phrase_quote(const char *text);
+struct stl_phrase stl_phrase_bytes(uint64_t bytes);
+struct stl_phrase stl_phrase_shape(const uint64_t *shape, uint32_t rank);
+
+#define QUOTED(string) (stl_phrase_quote(string).text)
+#define BYTES(count) (stl_phrase_bytes(count).text)
+#define SHAPE(shape, rank) (stl_phrase_shape(shape, rank).text)
+
+#endif

@@ -1,0 +1,98 @@
+/* Arithmetic on 64-bit sizes. */
+#ifndef STL_BASE_MATH_H
+#define STL_BASE_MATH_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define STL_KIB (UINT64_C(1) << 10)
+#define STL_MIB (UINT64_C(1) << 20)
+#define STL_GIB (UINT64_C(1) << 30)
+
+#define STL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* These two return false on overflow. */
+static inline bool stl_add(uint64_t a, uint64_t b, uint64_t *sum)
+{
+    return !__builtin_add_overflow(a, b, sum);
+}
+
+static inline bool stl_mul(uint64_t a, uint64_t b, uint64_t *product)
+{
+    return !__builtin_mul_overflow(a, b, product);
+}
+
+/* These three stop at the ends of the range: for estimates and limits. */
+static inline uint64_t stl_add_capped(uint64_t a, uint64_t b)
+{
+    uint64_t sum;
+    return stl_add(a, b, &sum) ? sum : UINT64_MAX;
+}
+
+static inline uint64_t stl_mul_capped(uint64_t a, uint64_t b)
+{
+    uint64_t product;
+    return stl_mul(a, b, &product) ? product : UINT64_MAX;
+}
+
+static inline uint64_t stl_sub_capped(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
+static inline uint64_t stl_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t stl_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline uint64_t stl_clamp(uint64_t value, uint64_t low, uint64_t high)
+{
+    return stl_max(low, stl_min(value, high));
+}
+
+static inline uint64_t stl_div_up(uint64_t a, uint64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+/* `alignment` is a power of two. */
+static inline uint64_t stl_align_down(uint64_t value, uint64_t alignment)
+{
+    return value & ~(alignment - 1);
+}
+
+static inline uint64_t stl_align_up(uint64_t value, uint64_t alignment)
+{
+    return stl_align_down(stl_add_capped(value, alignment - 1), alignment);
+}
+
+static inline uint64_t stl_gcd(uint64_t a, uint64_t b)
+{
+    while (b) {
+        uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* The product of `count` lengths. Returns false if that of the nonzero ones passes INT64_MAX, so
+ * that every partial product of an accepted shape fits too. */
+static inline bool stl_product(const uint64_t *lengths, uint32_t count, uint64_t *product)
+{
+    uint64_t nonzero = 1;
+    bool empty = false;
+    for (uint32_t i = 0; i < count; i++) {
+        empty = empty || !lengths[i];
+        nonzero = stl_mul_capped(nonzero, stl_max(lengths[i], 1));
+    }
+    *product = empty ? 0 : nonzero;
+    return nonzero <= INT64_MAX;
+}
+
+#endif
