@@ -1,0 +1,86 @@
+/* The shell commands that rewrite a file so that its rows can be read in place. None loses data:
+ * each writes a new file, and replaces the old one, if at all, only when that is complete. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "format/decode.h"
+
+#define PYTHON "python3 -c 'import os, sys, numpy as np; p = sys.argv[1]; "
+
+/* Through mappings, so that the array need not fit in memory. */
+static const char rewrite_npy[] =
+    PYTHON "a = np.load(p, mmap_mode=\"r\"); "
+           "b = np.lib.format.open_memmap(p + \".tmp\", \"w+\", a.dtype, a.shape); "
+           "b[:] = a; b.flush(); os.replace(p + \".tmp\", p)' ";
+
+static const char rewrite_npz[] =
+    PYTHON "np.savez(p + \".tmp.npz\", **{k: v.copy(\"C\") for k, v in np.load(p).items()}); "
+           "os.replace(p + \".tmp.npz\", p)' ";
+
+/* Whether the name has something that a message may not: a control code, or invalid UTF-8. */
+static bool needs_escapes(const char *name)
+{
+    size_t plain = strlen(name) + 2;
+    for (const char *s = name; *s; s++)
+        plain += *s == '"' || *s == '\\';
+    return stl_quote(NULL, 0, name) != plain;
+}
+
+/* Writes the first `length` bytes of a path as one word of the shell. */
+static void put_path(FILE *out, const char *name, size_t length)
+{
+    bool escapes = needs_escapes(name);
+    fputs(escapes ? "$'" : "'", out);
+    if (*name == '-')
+        fputs("./", out);
+    for (size_t i = 0; i < length; i++) {
+        unsigned char c = (unsigned char)name[i];
+        if (escapes && (c < ' ' || c > '~' || c == '\'' || c == '\\'))
+            fprintf(out, "\\%03o", c);
+        else if (c == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(c, out);
+    }
+    fputc('\'', out);
+}
+
+/* Writes `pattern` with the path in place of each '@'. */
+static void put_command(FILE *out, const char *pattern, const char *name, size_t length)
+{
+    for (; *pattern; pattern++)
+        if (*pattern == '@')
+            put_path(out, name, length);
+        else
+            fputc(*pattern, out);
+}
+
+char *stl_rewrite_command(const char *name, const struct stl_tensor *tensor)
+{
+    char *command = NULL;
+    size_t command_bytes, length = strlen(name);
+    FILE *out = open_memstream(&command, &command_bytes);
+    if (!out)
+        return NULL;
+    const bool gzipped = tensor->layout.extent.packing == STL_GZIP;
+    /* gzip makes the new name itself only from a regular file's ".gz". */
+    struct stat status;
+    if (gzipped && stl_ends_with(name, ".gz") && lstat(name, &status) == 0 &&
+        S_ISREG(status.st_mode)) {
+        put_command(out, "gzip -dk @", name, length);
+        length -= strlen(".gz");
+    } else if (gzipped) {
+        put_command(out, "gzip -dc < @ > @.tmp && mv @.tmp @", name, length);
+    }
+    if (!gzipped || tensor->layout.column_major) {
+        fprintf(out, "%s%s", gzipped ? " && " : "", tensor->key ? rewrite_npz : rewrite_npy);
+        put_path(out, name, length);
+    }
+    bool failed = ferror(out);
+    if (fclose(out) != 0 || failed) {
+        free(command);
+        return NULL;
+    }
+    return command;
+}
