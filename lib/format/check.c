@@ -62,12 +62,13 @@ static int check_size(struct stl_tensor *tensor, struct stl_stream *stream, bool
                               SHAPE(layout->shape, layout->rank));
 
     tensor->bytes = span(layout, tensor->rows, row_bytes);
-    int rc = stl_stream_confirm(stream, whole, err);
-    if (rc == 0)
-        rc = stl_stream_require(stream,
-                                layout->column_major ? whole : layout->offset + tensor->bytes, err);
-    if (rc == 0 && tensor->fills_file && !has_rows && stream->extent.measured &&
-        stream->extent.bytes > whole)
+    /* A file that `rows` explains may be shorter than its header says, unless it is column-major.
+     */
+    const uint64_t end = layout->column_major ? whole : layout->offset + tensor->bytes;
+    const bool exactly = tensor->fills_file && !has_rows;
+    int rc = tensor->key ? stl_stream_require(stream, end, err)
+                         : stl_stream_expect(stream, end, exactly, err);
+    if (rc == 0 && exactly && stream->extent.measured && stream->extent.bytes > whole)
         return stl_fail_value(
             err,
             "%s has %" PRIu64 " bytes, but its header's shape %s of %s needs only "
@@ -88,6 +89,12 @@ int stl_tensor_check(struct stl_tensor *tensor, struct stl_stream *stream,
     tensor->rows = request->has_rows ? request->rows : layout->shape[0];
     int rc = check_request(tensor, stream->label, request, err);
     return rc < 0 ? rc : check_size(tensor, stream, request->has_rows, err);
+}
+
+int stl_fail_rank(const char *label, stl_error *err)
+{
+    return stl_fail_value(err, "%s has a shape of more than %d axes, the limit", label,
+                          STL_MAX_RANK);
 }
 
 int stl_count_rows(struct stl_scan *scan, uint64_t offset, uint64_t row_bytes, const char *what,

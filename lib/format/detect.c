@@ -5,7 +5,12 @@
 #include "base/math.h"
 #include "format/format.h"
 
-static const struct stl_format *const formats[] = {&stl_format_npy, &stl_format_raw};
+static const struct stl_format *const formats[] = {
+    &stl_format_npy,  &stl_format_npz,   &stl_format_safetensors, &stl_format_llmc,
+    &stl_format_idx,  &stl_format_fvecs, &stl_format_ivecs,       &stl_format_bvecs,
+    &stl_format_fbin, &stl_format_ibin,  &stl_format_u8bin,       &stl_format_i8bin,
+    &stl_format_raw,
+};
 
 int stl_format_from_name(const struct stl_format **out, const char *name, stl_error *err)
 {

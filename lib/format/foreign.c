@@ -48,12 +48,21 @@ static bool is_framed_pickle(struct stl_scan *scan)
            stl_stream_read(&scan->stream, extent->bytes - 1, &last, 1, NULL) == 0 && last == '.';
 }
 
+/* Hugging Face's datasets store these, and name themselves in the schema. Without that, the magic
+ * could be a label of -1. */
+static bool is_hugging_face_stream(struct stl_scan *scan)
+{
+    return memmem(scan->head, scan->head_bytes, "huggingface", strlen("huggingface"));
+}
+
 static const struct foreign foreigners[] = {
     {MAGIC(0, "version https://git-lfs"), NULL, NULL, "a Git LFS pointer, not the data",
      "fetch the data with `git lfs pull`"},
     {MAGIC(0, "PAR1"), ".parquet", ends_like_parquet, "a Parquet file", SAVE_COLUMN},
     {MAGIC(0, "ARROW1"), NULL, NULL, "an Arrow (Feather) file", SAVE_COLUMN},
     {MAGIC(0, "FEA1"), ".feather", NULL, "an Arrow (Feather) file", SAVE_COLUMN},
+    {MAGIC(0, "\xff\xff\xff\xff"), ".arrow", is_hugging_face_stream, "an Arrow stream",
+     SAVE_COLUMN},
     {MAGIC(0, "\x89HDF\r\n\x1a\n"), NULL, NULL, "an HDF5 file", SAVE_DATASET},
     {MAGIC(512, "\x89HDF\r\n\x1a\n"), NULL, NULL, "an HDF5 file", SAVE_DATASET},
     {MAGIC(0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"), NULL, NULL, PYTORCH, SAVE_TENSORS},
@@ -73,13 +82,6 @@ static const struct foreign foreigners[] = {
      "open the .bin file beside it, with its `dtype`"},
 };
 
-/* These have no magic that would tell them from common data, such as labels of -1. */
-static const struct foreign named_only[] = {
-    {MAGIC(0, "\xff\xff\xff\xff"), ".arrow", NULL, "an Arrow stream", SAVE_COLUMN},
-    {MAGIC(0, ""), ".pkl", NULL, "a pickle", SAVE_PICKLE},
-    {MAGIC(0, ""), ".pickle", NULL, "a pickle", SAVE_PICKLE},
-};
-
 static int refuse(const struct stl_scan *scan, const char *what, const char *advice, stl_error *err)
 {
     return stl_fail_value(err, "%s is %s: %s", scan->label.text, what, advice);
@@ -90,26 +92,22 @@ int stl_refuse_pytorch(const struct stl_scan *scan, stl_error *err)
     return refuse(scan, PYTORCH, SAVE_TENSORS, err);
 }
 
-static bool has_magic(const struct stl_scan *scan, const struct foreign *kind)
-{
-    return stl_scan_has_bytes(scan, kind->offset, kind->magic, kind->magic_bytes);
-}
-
 int stl_refuse_foreign(struct stl_scan *scan, enum stl_match least, stl_error *err)
 {
-    const bool weak_will_do = least == STL_MATCH_WEAK;
     for (size_t i = 0; i < STL_COUNT_OF(foreigners); i++) {
         const struct foreign *kind = &foreigners[i];
-        if (has_magic(scan, kind) && (weak_will_do || kind->magic_bytes >= STRONG_BYTES ||
-                                      stl_scan_has_extension(scan, kind->extension) ||
-                                      (kind->confirm && kind->confirm(scan))))
+        if (!stl_scan_has_bytes(scan, kind->offset, kind->magic, kind->magic_bytes))
+            continue;
+        if (kind->magic_bytes >= STRONG_BYTES || stl_scan_has_extension(scan, kind->extension) ||
+            (kind->confirm && kind->confirm(scan)))
             return refuse(scan, kind->what, kind->advice, err);
+        if (least == STL_MATCH_WEAK)
+            return stl_fail_value(err, "%s seems to be %s: %s. If it is raw data, give its `dtype`",
+                                  scan->label.text, kind->what, kind->advice);
     }
-    for (size_t i = 0; i < STL_COUNT_OF(named_only); i++) {
-        const struct foreign *kind = &named_only[i];
-        if (has_magic(scan, kind) && stl_scan_has_extension(scan, kind->extension) &&
-            (weak_will_do || kind->magic_bytes))
-            return refuse(scan, kind->what, kind->advice, err);
-    }
+    /* The oldest pickles have no magic. */
+    if (least == STL_MATCH_WEAK &&
+        (stl_scan_has_extension(scan, ".pkl") || stl_scan_has_extension(scan, ".pickle")))
+        return refuse(scan, "named as a pickle", SAVE_PICKLE, err);
     return 0;
 }

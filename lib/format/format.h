@@ -108,6 +108,8 @@ struct stl_label stl_label_tensor(const char *name, const char *key);
 int stl_tensor_check(struct stl_tensor *tensor, struct stl_stream *stream,
                      const struct stl_request *request, stl_error *err);
 
+int stl_fail_rank(const char *label, stl_error *err);
+
 /* The rows of a file whose size alone counts them. `what` names a row in a message. */
 int stl_count_rows(struct stl_scan *scan, uint64_t offset, uint64_t row_bytes, const char *what,
                    uint64_t *rows, stl_error *err);

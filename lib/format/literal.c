@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "base/math.h"
+#include "format/format.h"
 
 #define LAST_CODE_POINT 0x10ffff
 
@@ -140,8 +140,7 @@ int stl_literal_string(struct stl_literal *text, char **out)
 static int append_length(struct stl_literal *text, uint64_t *shape, uint32_t *rank)
 {
     if (*rank == STL_MAX_RANK)
-        return stl_fail_value(text->err, "%s has a shape of more than %d axes, the limit",
-                              text->label, STL_MAX_RANK);
+        return stl_fail_rank(text->label, text->err);
     bool in_call = accept_scalar_call(text);
     stl_literal_peek(text);
     const char *first = text->at;

@@ -235,17 +235,18 @@ int stl_stream_measure(struct stl_stream *stream, stl_error *err)
     return rc;
 }
 
-int stl_stream_confirm(struct stl_stream *stream, uint64_t expected, stl_error *err)
+int stl_stream_expect(struct stl_stream *stream, uint64_t end, bool exactly, stl_error *err)
 {
     const struct stl_extent *extent = &stream->extent;
-    uint8_t trailer[4];
-    if (extent->measured || expected > QUICK_BYTES || extent->stored_bytes < sizeof trailer)
-        return 0;
-    int rc =
-        read_stored(stream, extent->stored_bytes - sizeof trailer, trailer, sizeof trailer, err);
-    if (rc < 0 || stl_little(trailer, sizeof trailer) == expected)
-        return rc;
-    return measure_up_to(stream, QUICK_BYTES, err);
+    int rc = 0;
+    if (!extent->measured && end <= QUICK_BYTES) {
+        uint32_t trailer = 0;
+        rc = read_stored(stream, extent->stored_bytes - sizeof trailer, (uint8_t *)&trailer,
+                         sizeof trailer, err);
+        if (rc == 0 && trailer != end)
+            rc = measure_up_to(stream, exactly ? QUICK_BYTES : end, err);
+    }
+    return rc < 0 ? rc : stl_stream_require(stream, end, err);
 }
 
 static int sum_plain(const struct stl_stream *stream, uint32_t *crc, stl_error *err)

@@ -48,11 +48,12 @@ int stl_stream_read(struct stl_stream *stream, uint64_t offset, void *out, uint6
  * modulo 2^32, so this inflates the whole stream. */
 int stl_stream_measure(struct stl_stream *stream, stl_error *err);
 
-/* Measures a stream that does not seem to have the expected size, if that is quick. */
-int stl_stream_confirm(struct stl_stream *stream, uint64_t expected, stl_error *err);
-
 /* Fails if the stream is known to end before `end`. */
 int stl_stream_require(const struct stl_stream *stream, uint64_t end, stl_error *err);
+
+/* The same for a stream that should end at `end`, which is first measured if gzip's trailer
+ * disagrees and that is quick. With `exactly`, a longer stream is measured too. */
+int stl_stream_expect(struct stl_stream *stream, uint64_t end, bool exactly, stl_error *err);
 
 /* Reads on to the end, and checks the CRC. */
 int stl_stream_verify(struct stl_stream *stream, stl_error *err);

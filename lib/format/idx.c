@@ -1,0 +1,64 @@
+/* IDX, as MNIST uses: two zeros, a type code, the rank, and then the lengths and the elements,
+ * all big-endian. */
+#include "base/math.h"
+#include "format/format.h"
+
+static const stl_dtype dtypes[] = {
+    [0x08] = STL_UINT8, [0x09] = STL_INT8,    [0x0b] = STL_INT16,
+    [0x0c] = STL_INT32, [0x0d] = STL_FLOAT32, [0x0e] = STL_FLOAT64,
+};
+
+static bool has_magic(const struct stl_scan *scan)
+{
+    return scan->head_bytes >= 4 && STL_BEGINS_WITH(scan, "\0\0") &&
+           scan->head[2] < STL_COUNT_OF(dtypes) && dtypes[scan->head[2]];
+}
+
+static uint32_t rank_of(const struct stl_scan *scan)
+{
+    return scan->head[3];
+}
+
+static void read_header(const struct stl_scan *scan, struct stl_tensor *tensor)
+{
+    struct stl_layout *layout = &tensor->layout;
+    tensor->type = stl_type_of(dtypes[scan->head[2]]);
+    tensor->type.swapped = tensor->type.bytes > 1;
+    tensor->fills_file = true;
+    layout->rank = rank_of(scan);
+    layout->offset = 4;
+    for (uint32_t axis = 0; axis < layout->rank; axis++, layout->offset += 4)
+        layout->shape[axis] =
+            __builtin_bswap32((uint32_t)stl_little(scan->head + layout->offset, 4));
+}
+
+static enum stl_match match(struct stl_scan *scan)
+{
+    if (!has_magic(scan) || !rank_of(scan) || rank_of(scan) > STL_MAX_RANK)
+        return STL_MATCH_NONE;
+    struct stl_tensor tensor = {0};
+    read_header(scan, &tensor);
+    uint64_t elements;
+    stl_product(tensor.layout.shape, tensor.layout.rank, &elements);
+    uint64_t size =
+        stl_add_capped(tensor.layout.offset, stl_mul_capped(elements, tensor.type.bytes));
+    /* The size of a gzip stream is not known yet; it is checked when the tensor is emitted. */
+    const struct stl_extent *extent = &scan->stream.extent;
+    bool fits = extent->measured ? size == extent->bytes : size <= extent->bytes;
+    return fits ? STL_MATCH_SIZE : STL_MATCH_WEAK;
+}
+
+static int describe(struct stl_scan *scan, stl_error *err)
+{
+    if (!has_magic(scan))
+        return stl_fail_not_format(scan->label.text, "an IDX file", err);
+    if (rank_of(scan) > STL_MAX_RANK)
+        return stl_fail_rank(scan->label.text, err);
+    struct stl_tensor tensor = {0};
+    read_header(scan, &tensor);
+    int rc = stl_stream_require(&scan->stream, tensor.layout.offset, err);
+    return rc < 0 ? rc : stl_scan_emit(scan, &scan->stream, &tensor, err);
+}
+
+const struct stl_format stl_format_idx = {
+    .name = "idx", .extension = ".idx", .match = match, .describe = describe};
