@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir)/include
 # Contraction would make conversions differ between the CPU and the GPU.
-AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(WARNINGS)
+AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -ftree-vectorize $(WARNINGS)
 INTERNAL_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/lib -I$(srcdir)/kernels \
 	$(URING_CFLAGS) $(JANSSON_CFLAGS) $(ZLIB_CFLAGS)
 
@@ -29,15 +29,81 @@ noinst_LTLIBRARIES = libinternal.la
 libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
 libinternal_la_LIBADD = $(URING_LIBS) $(JANSSON_LIBS) $(ZLIB_LIBS)
 libinternal_la_SOURCES = \
-	kernels/element.h kernels/gather.h \
+	kernels/element.h \
+	kernels/gather.h \
 	lib/array/array.c lib/array/array.h \
+	lib/array/convert.c \
 	lib/array/pattern.c lib/array/pattern.h \
+	lib/array/reshape.c \
+	lib/array/slice.c \
 	lib/array/source.c lib/array/source.h \
 	lib/array/type.c lib/array/type.h \
+	lib/array/view.h \
+	lib/base/available_memory.c \
 	lib/base/error.c lib/base/error.h \
+	lib/base/ids.c lib/base/ids.h \
 	lib/base/math.h \
+	lib/base/random.h \
 	lib/base/sized.c lib/base/sized.h \
-	lib/base/text.c
+	lib/base/system.c lib/base/system.h \
+	lib/base/text.c \
+	lib/base/vectorize.h \
+	lib/batch/batch.c \
+	lib/batch/pool.c lib/batch/pool.h \
+	lib/batch/reaper.c lib/batch/reaper.h \
+	lib/device/cpu.c \
+	lib/device/cuda.c \
+	lib/device/device.c lib/device/device.h \
+	lib/device/driver.c lib/device/driver.h \
+	lib/gather/host_gather.c lib/gather/host_gather.h \
+	lib/gather/program.c lib/gather/program.h \
+	lib/io/engine.h \
+	lib/io/file.c lib/io/file.h \
+	lib/io/pread.c \
+	lib/io/probe.c \
+	lib/io/queue.c lib/io/queue.h \
+	lib/io/uring.c \
+	lib/loader/gatherer.c \
+	lib/loader/io_choice.c \
+	lib/loader/loader.c lib/loader/loader.h \
+	lib/loader/options.c \
+	lib/loader/planner.c \
+	lib/loader/position.c \
+	lib/loader/reader.c \
+	lib/loader/setup.c \
+	lib/loader/submit.c \
+	lib/loader/threads.c \
+	lib/order/order.c lib/order/order.h \
+	lib/order/permutation.c lib/order/permutation.h \
+	lib/order/schedule.c lib/order/schedule.h \
+	lib/order/state.c lib/order/state.h \
+	lib/plan/read_plan.c lib/plan/read_plan.h \
+	lib/plan/track.c lib/plan/track.h \
+	lib/staging/budget.c lib/staging/budget.h \
+	lib/staging/resident.c \
+	lib/staging/ring.h \
+	lib/staging/run_set.c lib/staging/run_set.h \
+	lib/staging/store.h \
+	lib/staging/sweep.c \
+	lib/staging/windows.c
+
+## The kernels, embedded as an array so that libtool sees only C.
+
+KERNEL_FILES = kernels/gather.cu kernels/vector.cuh
+nodist_libinternal_la_SOURCES = kernel_image.c
+EXTRA_DIST += $(KERNEL_FILES) build-aux/embed.sh
+CLEANFILES += kernel_image.c kernels.fatbin
+
+if HAVE_NVCC
+kernels.fatbin: $(KERNEL_FILES) kernels/element.h kernels/gather.h
+	$(AM_V_GEN)$(NVCC) -fatbin -Xfatbin -compress-all --fmad=false --threads 0 $(NVCC_WARNINGS) \
+		$(NVCCFLAGS) -I$(srcdir)/include -o $@ $(srcdir)/kernels/gather.cu
+KERNEL_IMAGE = kernels.fatbin
+endif
+
+kernel_image.c: $(KERNEL_IMAGE) build-aux/embed.sh config.status
+	$(AM_V_GEN)$(SHELL) $(srcdir)/build-aux/embed.sh $(CUDA_RELEASE) $(KERNEL_IMAGE) >$@.new
+	$(AM_V_at)mv $@.new $@
 
 ## Tests. Each is a stand-alone program or script that prints TAP.
 

@@ -46,7 +46,7 @@ AS_IF([test -n "$NVCC"], [
     cuda_release=`$NVCC --version | sed -n 's/.*release \([[0-9]]*\.[[0-9]]*\).*/\1/p'`
     AS_IF([test -z "$cuda_release"], [AC_MSG_ERROR([$NVCC does not run])])
     : ${NVCCFLAGS:=-arch=all-major}
-    AC_DEFINE_UNQUOTED([STL_CUDA_RELEASE], ["$cuda_release"], [The toolkit that built the kernels.])
+    AC_SUBST([CUDA_RELEASE], [$cuda_release])
     kernels="CUDA $cuda_release ($NVCCFLAGS)"
 ], [test "$with_cuda" = yes], [
     AC_MSG_ERROR([nvcc is missing: install the CUDA Toolkit, or set NVCC])

@@ -20,34 +20,18 @@ struct stl_bits {
     uint64_t high;
 };
 
+/* A constant expression where `dtype` is one. */
+#define STL_BYTES_OF(dtype)                                                                        \
+    ((dtype) == STL_DTYPE_NONE || (dtype) > STL_FLOAT8_E5M2                      ? 0U              \
+     : (dtype) <= STL_INT8 || (dtype) >= STL_FLOAT8_E4M3FN                       ? 1U              \
+     : (dtype) <= STL_INT16 || (dtype) == STL_FLOAT16 || (dtype) == STL_BFLOAT16 ? 2U              \
+     : (dtype) <= STL_INT32 || (dtype) == STL_FLOAT32                            ? 4U              \
+     : (dtype) == STL_COMPLEX128                                                 ? 16U             \
+                                                                                 : 8U)
+
 STL_INLINE uint32_t stl_element_bytes(uint32_t dtype)
 {
-    switch (dtype) {
-    case STL_BOOL:
-    case STL_UINT8:
-    case STL_INT8:
-    case STL_FLOAT8_E4M3FN:
-    case STL_FLOAT8_E5M2:
-        return 1;
-    case STL_UINT16:
-    case STL_INT16:
-    case STL_FLOAT16:
-    case STL_BFLOAT16:
-        return 2;
-    case STL_UINT32:
-    case STL_INT32:
-    case STL_FLOAT32:
-        return 4;
-    case STL_UINT64:
-    case STL_INT64:
-    case STL_FLOAT64:
-    case STL_COMPLEX64:
-        return 8;
-    case STL_COMPLEX128:
-        return 16;
-    default:
-        return 0;
-    }
+    return STL_BYTES_OF(dtype);
 }
 
 STL_INLINE bool stl_is_integer(uint32_t dtype)

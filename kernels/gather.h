@@ -60,14 +60,13 @@ enum stl_method {
     STL_METHOD_STEPS
 };
 
-/* How one field's rows are made. A row is `pieces` pieces, each with an address of its own; a piece
- * is `runs` runs, placed by `dims`; a run is `run_elements` adjacent elements. */
+/* How one field's rows are made. A row is one or more pieces, each with an address of its own; a
+ * piece is `runs` runs, placed by `dims`; a run is `run_elements` adjacent elements. */
 struct stl_program {
     uint32_t method;
     uint32_t in_bytes; /* per element; a copy counts in the widest unit that divides its runs */
     uint32_t out_bytes;
     uint32_t swap_bytes; /* the unit of a byte swap */
-    uint64_t pieces;
     uint64_t runs;
     uint64_t run_elements;
     int64_t shift;   /* from a piece's address to its first element */
@@ -102,6 +101,15 @@ STL_INLINE int64_t stl_dims_offset(const struct stl_dim *dims, uint32_t depth, u
         index = rest;
     }
     return depth ? offset + (int64_t)index * dims[0].stride : 0;
+}
+
+/* The address of a piece's first element, with its byte order mark. */
+STL_INLINE uint64_t stl_piece_address(const struct stl_gather_job *job,
+                                      const struct stl_program *program, uint64_t piece)
+{
+    if (!job->addresses)
+        return job->packed + piece * program->run_elements * program->in_bytes;
+    return ((const uint64_t *)(uintptr_t)job->addresses)[piece] + (uint64_t)program->shift;
 }
 
 /* Takes element `index` of a row through the steps. */

@@ -71,6 +71,9 @@ int stl_array_copy(stl_array **out, const stl_array *array, stl_error *err);
 /* Ends the making of a view: returns `view` through `out` if `rc` is 0, else destroys it. */
 int stl_array_finish(stl_array **out, stl_array *view, int rc, stl_error *err);
 
+/* Refuses records and opaque items, with what to do instead. */
+int stl_array_check_loadable(const stl_array *array, stl_error *err);
+
 /* The product of the lengths from `axis` on. */
 uint64_t stl_array_elements_from(const stl_array *array, uint32_t axis);
 

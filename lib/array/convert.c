@@ -1,0 +1,194 @@
+/* Views that change elements: astype, view and normalize. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "array/view.h"
+#include "base/error.h"
+#include "base/math.h"
+#include "base/sized.h"
+
+int stl_array_check_loadable(const stl_array *array, stl_error *err)
+{
+    const char *file = array->shards[0].source->name;
+    if (stl_array_dtype(array) == STL_RECORD)
+        return stl_fail_value(err, "%s has a structured dtype: pick a field first, such as %s",
+                              QUOTED(file), QUOTED(stl_array_member_name(array, 0)));
+    if (stl_array_dtype(array) == STL_VOID)
+        return stl_fail_value(err,
+                              "%s holds opaque items of %" PRIu64 " bytes: say what they are with "
+                              "view, as in view(\"bfloat16\")",
+                              QUOTED(file), array->stored_bytes);
+    return 0;
+}
+
+static int check_target(stl_dtype dtype, stl_error *err)
+{
+    if (stl_dtype_is_loadable(dtype))
+        return 0;
+    return stl_fail_value(err, "dtype %u is neither numeric nor bool", (unsigned)dtype);
+}
+
+static int add_conversion(stl_array *view, enum stl_step_kind kind, stl_dtype dtype, stl_error *err)
+{
+    if (kind != STL_STEP_NORMALIZE && dtype == stl_array_dtype(view))
+        return 0;
+    if (view->conversion_count == STL_MAX_STEPS)
+        return stl_fail_value(err, "a view may have %d conversions at most", STL_MAX_STEPS);
+    view->conversions[view->conversion_count++] =
+        (struct stl_conversion){.kind = kind, .dtype = dtype};
+    return 0;
+}
+
+static int cast(stl_array *view, stl_dtype dtype, stl_error *err)
+{
+    int rc = check_target(dtype, err);
+    if (rc == 0)
+        rc = stl_array_check_loadable(view, err);
+    return rc < 0 ? rc : add_conversion(view, STL_STEP_CAST, dtype, err);
+}
+
+int stl_array_astype(stl_array **out, const stl_array *array, stl_dtype dtype, stl_error *err)
+{
+    stl_array *view;
+    int rc = stl_array_copy(&view, array, err);
+    return rc < 0 ? rc : stl_array_finish(out, view, cast(view, dtype, err), err);
+}
+
+/* Whether the elements that the view gives are the stored bytes themselves. */
+static bool gives_stored_bytes(const stl_array *view)
+{
+    for (size_t i = 0; i < view->shard_count; i++)
+        if (view->shards[i].type->swapped && view->stored_bytes > 1)
+            return false;
+    return !view->conversion_count;
+}
+
+/* Cuts each element into `parts`, then joins every `joined` of those. */
+static int resize_elements(stl_array *view, uint64_t parts, uint64_t joined, stl_error *err)
+{
+    const uint64_t part_bytes = view->stored_bytes / parts;
+    const bool flat = view->rank == 1;
+    if (flat)
+        view->shape[view->rank++] = 1;
+    uint64_t *last = &view->shape[view->rank - 1];
+    *last = stl_mul_capped(*last, parts);
+    if (!stl_pattern_append(&view->elements, parts, (int64_t)part_bytes))
+        return stl_view_too_deep(err);
+
+    if (flat) {
+        int rc = stl_view_regroup(view, joined, err);
+        if (rc < 0)
+            return rc;
+        *last = joined;
+    }
+    if (*last % joined)
+        return stl_fail_value(err,
+                              "the last axis has %" PRIu64 " bytes, which is no whole number of "
+                              "the new dtype's %" PRIu64,
+                              *last * part_bytes, joined * part_bytes);
+    struct stl_pattern inner;
+    if (joined > 1 && stl_array_elements_from(view, 1) &&
+        (!stl_pattern_split(&view->elements, joined, &view->elements, &inner) || inner.depth != 1 ||
+         inner.dims[0].stride != (int64_t)part_bytes))
+        return stl_fail_value(err, "a view as a larger dtype needs a contiguous last axis");
+    *last /= joined;
+    view->rank -= flat;
+    return 0;
+}
+
+static int reinterpret(stl_array *view, stl_dtype dtype, stl_error *err)
+{
+    int rc = check_target(dtype, err);
+    if (rc < 0)
+        return rc;
+    const uint64_t present = stl_array_item_bytes(view);
+    const uint64_t wanted = stl_dtype_bytes(dtype);
+    if (!present)
+        return stl_fail_value(err, "items of no bytes cannot be viewed as %s",
+                              stl_dtype_name(dtype));
+    if (!gives_stored_bytes(view)) {
+        if (present == wanted)
+            return add_conversion(view, STL_STEP_VIEW, dtype, err);
+        return stl_fail_value(err,
+                              "%s cannot be viewed as %s, which has another size, after a "
+                              "conversion or a byte swap",
+                              stl_dtype_name(stl_array_dtype(view)), stl_dtype_name(dtype));
+    }
+    const uint64_t common = stl_gcd(present, wanted);
+    if (present != wanted)
+        rc = resize_elements(view, present / common, wanted / common, err);
+    view->stored_dtype = dtype;
+    view->stored_bytes = wanted;
+    return rc;
+}
+
+int stl_array_view(stl_array **out, const stl_array *array, stl_dtype dtype, stl_error *err)
+{
+    stl_array *view;
+    int rc = stl_array_copy(&view, array, err);
+    return rc < 0 ? rc : stl_array_finish(out, view, reinterpret(view, dtype, err), err);
+}
+
+static int check_normalize(const stl_array *view, const stl_normalize_options *options,
+                           stl_error *err)
+{
+    if (!stl_dtype_is_loadable(options->dtype) || stl_is_integer(options->dtype) ||
+        stl_is_complex(options->dtype))
+        return stl_fail_value(err, "the dtype of normalize must be a float");
+    if (stl_is_complex(stl_array_dtype(view)))
+        return stl_fail_value(err, "complex values cannot be normalized");
+    if (!options->mean || !options->std || !options->count)
+        return stl_fail_value(err, "normalize needs a mean and a std");
+    if (options->axis >= view->rank)
+        return stl_fail_value(err, "an array of shape %s has no axis %" PRIu32,
+                              SHAPE(view->shape, view->rank), options->axis);
+    if (options->count > 1 && !options->axis)
+        return stl_fail_value(err, "%" PRIu64 " means need the axis of the channels, 1 or above",
+                              options->count);
+    if (options->count > 1 && options->count != view->shape[options->axis])
+        return stl_fail_value(
+            err, "there are %" PRIu64 " means, but axis %" PRIu32 " has %" PRIu64 " channels",
+            options->count, options->axis, view->shape[options->axis]);
+    if (!isfinite(options->scale))
+        return stl_fail_value(err, "the scale of normalize must be finite");
+    for (uint64_t i = 0; i < options->count; i++)
+        if (!isfinite(options->mean[i]) || !isfinite(options->std[i]) || options->std[i] == 0)
+            return stl_fail_value(err,
+                                  "channel %" PRIu64 " has the mean %g and the std %g: both must "
+                                  "be finite, and the std not 0",
+                                  i, options->mean[i], options->std[i]);
+    return 0;
+}
+
+static int normalize(stl_array *view, const stl_normalize_options *given, stl_error *err)
+{
+    stl_normalize_options options;
+    int rc = STL_READ_SIZED(stl_normalize_options, &options, given, err);
+    if (!options.dtype)
+        options.dtype = STL_FLOAT32;
+    if (rc < 0 || (rc = check_normalize(view, &options, err)) < 0 ||
+        (rc = cast(view, STL_FLOAT32, err)) < 0 ||
+        (rc = add_conversion(view, STL_STEP_NORMALIZE, STL_FLOAT32, err)) < 0)
+        return rc;
+
+    struct stl_conversion *step = &view->conversions[view->conversion_count - 1];
+    step->scale = options.scale == 0 ? 1 : options.scale;
+    step->table = calloc(options.count, sizeof *step->table);
+    if (!step->table)
+        return stl_fail_memory(err);
+    step->table_count = options.count;
+    for (uint64_t i = 0; i < options.count; i++)
+        step->table[i] = (struct stl_channel){options.mean[i], options.std[i]};
+    for (uint32_t axis = 1; axis < view->rank && stl_array_elements_from(view, 1); axis++)
+        stl_pattern_append(&step->channels, view->shape[axis],
+                           axis == options.axis && options.count > 1);
+    return cast(view, options.dtype, err);
+}
+
+int stl_array_normalize(stl_array **out, const stl_array *array,
+                        const stl_normalize_options *options, stl_error *err)
+{
+    stl_array *view;
+    int rc = stl_array_copy(&view, array, err);
+    return rc < 0 ? rc : stl_array_finish(out, view, normalize(view, options, err), err);
+}

@@ -1,0 +1,46 @@
+#include "base/ids.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/sized.h"
+
+#define MOST_IDS (UINT64_C(1) << 48)
+
+int stl_ids_describe(stl_buffer *ids, const stl_buffer *given, stl_error *err)
+{
+    int rc = STL_READ_SIZED(stl_buffer, ids, given, err);
+    if (rc < 0)
+        return rc;
+    if (ids->dtype != STL_INT32 && ids->dtype != STL_INT64)
+        return stl_fail_value(err, "row ids must be int32 or int64, not %s",
+                              stl_dtype_name(ids->dtype) ? stl_dtype_name(ids->dtype) : "untyped");
+    if (ids->count > MOST_IDS || (ids->count && !ids->data))
+        return stl_fail_value(err, "there are no %" PRIu64 " row ids at %p", ids->count, ids->data);
+    return 0;
+}
+
+int stl_fail_id(stl_error *err, int64_t id, uint64_t index, uint64_t rows)
+{
+    return stl_fail_index(
+        err, "the row id %" PRId64 ", at index %" PRIu64 ", is out of range for %" PRIu64 " rows",
+        id, index, rows);
+}
+
+int stl_ids_widen(uint64_t *out, const void *in, uint64_t count, stl_dtype dtype, uint64_t rows,
+                  stl_error *err)
+{
+    if (dtype == STL_INT64 && count)
+        memmove(out, in, count * sizeof *out);
+    /* Backwards, so that none is overwritten before it is read. */
+    for (uint64_t i = dtype == STL_INT32 ? count : 0; i-- > 0;) {
+        int32_t id;
+        memcpy(&id, (const char *)in + i * sizeof id, sizeof id);
+        out[i] = (uint64_t)(int64_t)id;
+    }
+    for (uint64_t i = 0; i < count; i++)
+        if (out[i] >= rows)
+            return stl_fail_id(err, (int64_t)out[i], i, rows);
+    return 0;
+}

@@ -1,0 +1,136 @@
+/* The CPU as a device: the calling thread does each piece of work at once. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/math.h"
+#include "base/system.h"
+#include "device/device.h"
+#include "gather/host_gather.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static int enter(struct stl_device *device, struct stl_scope *scope, stl_error *err)
+{
+    return 0;
+}
+
+static void leave(struct stl_device *device, const struct stl_scope *scope)
+{
+}
+
+static void close_device(struct stl_device *device)
+{
+    free(device);
+}
+
+static int pin(struct stl_device *device, void **out, uint64_t bytes, stl_error *err)
+{
+    return stl_pages_map(out, bytes, err);
+}
+
+static void unpin(struct stl_device *device, void *memory, uint64_t bytes)
+{
+    stl_pages_unmap(memory, bytes);
+}
+
+/* From the heap, so that a forked child can still read the batches that it inherits. */
+static int allocate(struct stl_device *device, void **out, uint64_t bytes, stl_error *err)
+{
+    *out = bytes <= INT64_MAX ? aligned_alloc(256, stl_align_up(bytes, 256)) : NULL;
+    if (*out)
+        return 0;
+    return stl_fail(err, STL_ERROR_MEMORY, ENOMEM, "cannot allocate %s of host memory",
+                    BYTES(bytes));
+}
+
+static void free_memory(struct stl_device *device, void *memory)
+{
+    free(memory);
+}
+
+static int copy(struct stl_device *device, void *to, const void *from, uint64_t bytes, void *stream,
+                stl_error *err)
+{
+    memcpy(to, from, bytes);
+    return 0;
+}
+
+static int stream_create(struct stl_device *device, void **out, stl_error *err)
+{
+    *out = NULL;
+    return 0;
+}
+
+static int event_create(struct stl_device *device, void **out, bool timed, stl_error *err)
+{
+    return stream_create(device, out, err);
+}
+
+static void forget(struct stl_device *device, void *handle)
+{
+}
+
+static int finish(struct stl_device *device, void *handle, stl_error *err)
+{
+    return 0;
+}
+
+static int order(struct stl_device *device, void *handle, void *other, stl_error *err)
+{
+    return 0;
+}
+
+static bool stream_captures(struct stl_device *device, void *stream)
+{
+    return false;
+}
+
+static int event_query(struct stl_device *device, void *event, stl_error *err)
+{
+    return 1;
+}
+
+static uint64_t event_interval_ns(struct stl_device *device, void *from, void *to)
+{
+    return 0;
+}
+
+static int launch(struct stl_device *device, enum stl_kernel kernel, void *argument,
+                  uint32_t blocks, uint32_t jobs, void *stream, stl_error *err)
+{
+    stl_host_gather(argument);
+    return 0;
+}
+
+int stl_cpu_open(struct stl_device **out, stl_error *err)
+{
+    static const struct stl_device_ops ops = {
+        .enter = enter,
+        .leave = leave,
+        .close = close_device,
+        .pin = pin,
+        .unpin = unpin,
+        .allocate = allocate,
+        .free = free_memory,
+        .copy = copy,
+        .stream_create = stream_create,
+        .stream_destroy = forget,
+        .stream_finish = finish,
+        .stream_wait = order,
+        .stream_captures = stream_captures,
+        .event_create = event_create,
+        .event_destroy = forget,
+        .event_record = order,
+        .event_query = event_query,
+        .event_finish = finish,
+        .event_interval_ns = event_interval_ns,
+        .launch = launch,
+    };
+    *out = calloc(1, sizeof **out);
+    if (!*out)
+        return stl_fail_memory(err);
+    (*out)->ops = &ops;
+    (*out)->kind = STL_DEVICE_CPU;
+    (*out)->multiprocessors = 1;
+    return 0;
+}

@@ -1,0 +1,52 @@
+#include "device/device.h"
+
+#include "base/error.h"
+
+int stl_device_check(uint32_t kind, uint32_t number, stl_error *err)
+{
+    if (kind > STL_DEVICE_CUDA)
+        return stl_fail_value(err, "%" PRIu32 " is no stl_device_kind", kind);
+    if (kind == STL_DEVICE_CPU && number)
+        return stl_fail_value(err, "device_number names a GPU, but the device is the CPU");
+    return 0;
+}
+
+int stl_device_open(struct stl_device **out, stl_device_kind kind, uint32_t number, stl_error *err)
+{
+    /* Once a GPU is there, a failure to use it is reported rather than hidden by the CPU. */
+    const bool on_gpu = kind == STL_DEVICE_CUDA ||
+                        (kind == STL_DEVICE_AUTO && (number || stl_cuda_device_count(NULL) > 0));
+    int rc = on_gpu ? stl_cuda_open(out, number, err) : stl_cpu_open(out, err);
+    if (rc == 0)
+        atomic_init(&(*out)->references, 1);
+    return rc;
+}
+
+struct stl_device *stl_device_retain(struct stl_device *device)
+{
+    atomic_fetch_add(&device->references, 1);
+    return device;
+}
+
+void stl_device_release(struct stl_device *device)
+{
+    if (device && atomic_fetch_sub(&device->references, 1) == 1)
+        device->ops->close(device);
+}
+
+int stl_device_copy_now(struct stl_device *device, void *to, const void *from, uint64_t bytes,
+                        void *stream, stl_error *err)
+{
+    int rc = device->ops->copy(device, to, from, bytes, stream, err);
+    if (rc == 0 && (rc = device->ops->stream_finish(device, stream, err)) < 0)
+        stl_device_settle(device, stream);
+    return rc;
+}
+
+void stl_device_settle(struct stl_device *device, void *stream)
+{
+    /* A failure that repeats means a lost context, in which nothing runs any more. */
+    for (int attempt = 0; attempt < 3; attempt++)
+        if (device->ops->stream_finish(device, stream, NULL) == 0)
+            return;
+}

@@ -1,0 +1,84 @@
+/* The seam between the pipeline and where batches are made: a GPU, or the CPU. On the CPU, streams
+ * and events are NULL and every call has finished when it returns.
+ *
+ * Every call on a device stands between its enter and leave. Pinned memory has the same address on
+ * the host and on the device. */
+#ifndef STL_DEVICE_DEVICE_H
+#define STL_DEVICE_DEVICE_H
+
+#include <stdatomic.h>
+
+#include "gather.h"
+
+enum stl_kernel { STL_KERNEL_GATHER, STL_KERNELS };
+
+struct stl_device;
+
+/* What enter changed on the calling thread. */
+struct stl_scope {
+    bool pushed;
+    int capture_mode;
+};
+
+struct stl_device_ops {
+    int (*enter)(struct stl_device *, struct stl_scope *scope, stl_error *err);
+    void (*leave)(struct stl_device *, const struct stl_scope *scope);
+    void (*close)(struct stl_device *);
+
+    /* Zeroed host memory, as from stl_pages_map. Freeing either kind may stall the GPU. */
+    int (*pin)(struct stl_device *, void **out, uint64_t bytes, stl_error *err);
+    void (*unpin)(struct stl_device *, void *memory, uint64_t bytes);
+    int (*allocate)(struct stl_device *, void **out, uint64_t bytes, stl_error *err);
+    void (*free)(struct stl_device *, void *memory);
+    /* In any direction. */
+    int (*copy)(struct stl_device *, void *to, const void *from, uint64_t bytes, void *stream,
+                stl_error *err);
+
+    int (*stream_create)(struct stl_device *, void **out, stl_error *err);
+    void (*stream_destroy)(struct stl_device *, void *stream);
+    int (*stream_finish)(struct stl_device *, void *stream, stl_error *err);
+    int (*stream_wait)(struct stl_device *, void *stream, void *event, stl_error *err);
+    /* Whether work on the stream would go into a CUDA graph, or spoil one. */
+    bool (*stream_captures)(struct stl_device *, void *stream);
+
+    int (*event_create)(struct stl_device *, void **out, bool timed, stl_error *err);
+    void (*event_destroy)(struct stl_device *, void *event);
+    int (*event_record)(struct stl_device *, void *event, void *stream, stl_error *err);
+    /* 1 if the event has happened, else 0. */
+    int (*event_query)(struct stl_device *, void *event, stl_error *err);
+    int (*event_finish)(struct stl_device *, void *event, stl_error *err);
+    uint64_t (*event_interval_ns)(struct stl_device *, void *from, void *to);
+
+    /* Runs a kernel on a grid of `blocks` by `jobs`. `argument` is the one struct that it takes. */
+    int (*launch)(struct stl_device *, enum stl_kernel kernel, void *argument, uint32_t blocks,
+                  uint32_t jobs, void *stream, stl_error *err);
+};
+
+struct stl_device {
+    const struct stl_device_ops *ops;
+    stl_device_kind kind;
+    uint32_t index;
+    uint32_t multiprocessors;
+    atomic_uint references;
+};
+
+/* `number` is the GPU's index plus one, or 0 for the current one. */
+int stl_device_open(struct stl_device **out, stl_device_kind kind, uint32_t number, stl_error *err);
+struct stl_device *stl_device_retain(struct stl_device *device);
+/* Called outside enter and leave. */
+void stl_device_release(struct stl_device *device);
+
+/* Refuses values that name no device. */
+int stl_device_check(uint32_t kind, uint32_t number, stl_error *err);
+
+/* Copies, and waits until the copy is done. */
+int stl_device_copy_now(struct stl_device *device, void *to, const void *from, uint64_t bytes,
+                        void *stream, stl_error *err);
+
+/* Waits until nothing queued on a stream can still touch memory that is about to be reused. */
+void stl_device_settle(struct stl_device *device, void *stream);
+
+int stl_cpu_open(struct stl_device **out, stl_error *err);
+int stl_cuda_open(struct stl_device **out, uint32_t number, stl_error *err);
+
+#endif

@@ -1,0 +1,191 @@
+#include "gather/program.h"
+
+#include <fenv.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/math.h"
+
+#define MOST_LOOKUP_CHANNELS 64
+
+/* A few blocks fill the link, and more would only take the GPU from the model. */
+#define COPY_BLOCKS 16
+#define CONVERT_BLOCKS 32
+
+/* Finds the digits that choose the channel, and how many elements in a row share one. */
+static struct stl_pattern channel_digits(const struct stl_conversion *conversion, uint64_t *repeat)
+{
+    const struct stl_pattern *all = &conversion->channels;
+    uint32_t first = 0, end = all->depth;
+    for (*repeat = 1; end > 0 && !all->dims[end - 1].stride; end--)
+        *repeat *= all->dims[end - 1].count;
+    while (first < end && !all->dims[first].stride)
+        first++;
+    struct stl_pattern digits = {0};
+    for (; first < end; first++)
+        digits.dims[digits.depth++] = all->dims[first];
+    return digits;
+}
+
+/* Lays out the steps, with `channels` as an offset in the blob, and returns the blob's size. */
+static uint64_t describe_steps(struct stl_program *program, const struct stl_program_source *source)
+{
+    uint64_t bytes = sizeof *program;
+    stl_dtype dtype = source->dtype;
+    for (uint32_t i = 0; i < source->conversion_count; i++) {
+        const struct stl_conversion *conversion = &source->conversions[i];
+        struct stl_step step = {.kind = (uint8_t)conversion->kind,
+                                .from = (uint8_t)dtype,
+                                .to = (uint8_t)conversion->dtype,
+                                .scale = conversion->scale};
+        if (conversion->kind == STL_STEP_NORMALIZE) {
+            const struct stl_pattern digits = channel_digits(conversion, &step.repeat);
+            step.period = stl_pattern_count(&digits);
+            step.channels = bytes;
+            bytes += step.period * sizeof(struct stl_channel);
+        }
+        if (conversion->kind != STL_STEP_VIEW)
+            program->steps[program->step_count++] = step;
+        dtype = conversion->dtype;
+    }
+    program->in_bytes = stl_element_bytes(source->dtype);
+    program->out_bytes = stl_element_bytes(dtype);
+    program->swap_bytes = stl_element_bytes(stl_component_dtype(source->dtype));
+    return bytes;
+}
+
+static void describe_runs(struct stl_program *program, const struct stl_program_source *source)
+{
+    struct stl_pattern runs = source->within;
+    program->run_elements = 1;
+    if (runs.depth && runs.dims[runs.depth - 1].stride == program->in_bytes)
+        program->run_elements = runs.dims[--runs.depth].count;
+    program->runs = stl_pattern_count(&runs);
+    program->depth = runs.depth;
+    memcpy(program->dims, runs.dims, runs.depth * sizeof *runs.dims);
+    program->shift = source->shift;
+}
+
+static bool suits_lookup(struct stl_program *program)
+{
+    program->lookup_repeat = program->lookup_period = 1;
+    for (const struct stl_step *step = program->steps; step < program->steps + program->step_count;
+         step++) {
+        if (step->period <= 1)
+            continue;
+        if (program->lookup_period > 1 &&
+            (step->period != program->lookup_period || step->repeat != program->lookup_repeat))
+            return false;
+        program->lookup_period = step->period;
+        program->lookup_repeat = step->repeat;
+    }
+    return program->in_bytes == 1 && program->out_bytes <= 8 &&
+           program->lookup_period <= MOST_LOOKUP_CHANNELS && program->lookup_repeat <= UINT32_MAX;
+}
+
+static void choose_method(struct stl_program *program)
+{
+    if (program->step_count) {
+        program->method = suits_lookup(program) ? STL_METHOD_LOOKUP : STL_METHOD_STEPS;
+        return;
+    }
+    const uint64_t run_bytes = program->run_elements * program->in_bytes;
+    program->method = STL_METHOD_COPY;
+    program->in_bytes = program->out_bytes = (uint32_t)stl_gcd(run_bytes, STL_VECTOR_BYTES);
+    program->run_elements = run_bytes / program->in_bytes;
+}
+
+static void fill_channels(uint8_t *blob, const struct stl_program_source *source)
+{
+    struct stl_channel *channel = (struct stl_channel *)(blob + sizeof(struct stl_program));
+    for (uint32_t i = 0; i < source->conversion_count; i++) {
+        const struct stl_conversion *conversion = &source->conversions[i];
+        if (conversion->kind != STL_STEP_NORMALIZE)
+            continue;
+        uint64_t repeat;
+        const struct stl_pattern digits = channel_digits(conversion, &repeat);
+        for (uint64_t k = 0; k < stl_pattern_count(&digits); k++)
+            *channel++ =
+                conversion->table[conversion->first_channel + stl_pattern_offset(&digits, k)];
+    }
+}
+
+/* Turns the offsets in a program into addresses. */
+static struct stl_program placed_at(struct stl_program program, const void *blob)
+{
+    for (uint32_t i = 0; i < program.step_count; i++)
+        program.steps[i].channels += (uintptr_t)blob;
+    program.lookup += (uintptr_t)blob;
+    return program;
+}
+
+static void fill_lookup(uint8_t *blob, const struct stl_program *program)
+{
+    const struct stl_program on_host = placed_at(*program, blob);
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    for (uint64_t entry = 0; entry < program->lookup_period * 256; entry++) {
+        const struct stl_bits result =
+            stl_steps_apply(on_host.steps, on_host.step_count, (struct stl_bits){entry % 256, 0},
+                            entry / 256 * program->lookup_repeat);
+        memcpy(blob + program->lookup + entry * program->out_bytes, &result, program->out_bytes);
+    }
+    fesetenv(&callers);
+}
+
+int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_source *source,
+                        struct stl_device *device, void *stream, stl_error *err)
+{
+    struct stl_program program = {0};
+    uint64_t bytes = describe_steps(&program, source);
+    describe_runs(&program, source);
+    choose_method(&program);
+    if (program.method == STL_METHOD_LOOKUP) {
+        program.lookup = bytes;
+        bytes += program.lookup_period * 256 * program.out_bytes;
+    }
+    compiled->piece_items =
+        program.runs * stl_div_up(program.run_elements * program.in_bytes, STL_VECTOR_BYTES);
+    compiled->blocks = program.method == STL_METHOD_COPY ? COPY_BLOCKS : CONVERT_BLOCKS;
+    if (getenv("STL_BLOCKS"))
+        compiled->blocks = (uint32_t)atoi(getenv("STL_BLOCKS")); /* TUNING */
+
+    uint8_t *blob = calloc(1, bytes);
+    if (!blob)
+        return stl_fail_memory(err);
+    fill_channels(blob, source);
+    if (program.method == STL_METHOD_LOOKUP)
+        fill_lookup(blob, &program);
+    int rc = device->ops->allocate(device, &compiled->program, bytes, err);
+    if (rc == 0) {
+        program = placed_at(program, compiled->program);
+        memcpy(blob, &program, sizeof program);
+        rc = stl_device_copy_now(device, compiled->program, blob, bytes, stream, err);
+    }
+    free(blob);
+    return rc;
+}
+
+int stl_launcher_add(struct stl_launcher *launcher, const struct stl_compiled *compiled,
+                     struct stl_gather_job job, stl_error *err)
+{
+    if (!job.pieces)
+        return 0;
+    const uint64_t useful = stl_div_up(job.pieces * compiled->piece_items, STL_GATHER_THREADS);
+    launcher->blocks = (uint32_t)stl_max(launcher->blocks, stl_min(useful, compiled->blocks));
+    job.program = (uintptr_t)compiled->program;
+    launcher->launch.jobs[launcher->launch.job_count++] = job;
+    return launcher->launch.job_count == STL_MAX_JOBS ? stl_launcher_flush(launcher, err) : 0;
+}
+
+int stl_launcher_flush(struct stl_launcher *launcher, stl_error *err)
+{
+    struct stl_device *device = launcher->device;
+    int rc = 0;
+    if (launcher->launch.job_count)
+        rc = device->ops->launch(device, STL_KERNEL_GATHER, &launcher->launch, launcher->blocks,
+                                 (uint32_t)launcher->launch.job_count, launcher->stream, err);
+    launcher->launch.job_count = launcher->blocks = 0;
+    return rc;
+}

@@ -1,0 +1,136 @@
+#include <liburing.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/math.h"
+#include "io/engine.h"
+
+struct uring {
+    struct stl_engine engine;
+    struct io_uring ring;
+    uintptr_t registered; /* the start of the one registered buffer */
+    uint64_t registered_bytes;
+
+    /* What was submitted and the kernel has not taken yet, oldest first. */
+    struct stl_transfer *waiting[STL_QUEUE_DEPTH];
+    uint64_t submitted;
+    uint64_t taken;
+    int broken; /* the negative errno with which the kernel stopped taking any */
+};
+
+static void uring_submit(struct stl_engine *engine, struct stl_transfer *transfer)
+{
+    struct uring *uring = (struct uring *)engine;
+    uring->waiting[uring->submitted++ % STL_QUEUE_DEPTH] = transfer;
+    if (uring->broken)
+        return;
+    struct io_uring_sqe *entry = io_uring_get_sqe(&uring->ring);
+    if ((uintptr_t)transfer->buffer - uring->registered < uring->registered_bytes)
+        io_uring_prep_read_fixed(entry, transfer->fd, transfer->buffer, transfer->length,
+                                 transfer->offset, 0);
+    else
+        io_uring_prep_read(entry, transfer->fd, transfer->buffer, transfer->length,
+                           transfer->offset);
+    io_uring_sqe_set_data(entry, transfer);
+}
+
+static void enter(struct uring *uring, size_t wanted)
+{
+    int rc =
+        uring->broken ? uring->broken : io_uring_submit_and_wait(&uring->ring, (unsigned)wanted);
+    if (!uring->broken)
+        uring->taken = uring->submitted - io_uring_sq_ready(&uring->ring);
+    if (rc >= 0 || rc == -EINTR)
+        return;
+    if (rc != -EAGAIN && rc != -EBUSY && rc != -ENOMEM)
+        uring->broken = rc;
+    /* Reads that the kernel took still land, so wait for them without entering. */
+    struct pollfd ring = {.fd = uring->ring.ring_fd, .events = POLLIN};
+    poll(&ring, 1, 1);
+}
+
+static size_t uring_reap(struct stl_engine *engine, struct stl_transfer **finished, size_t wanted)
+{
+    struct uring *uring = (struct uring *)engine;
+    enter(uring, wanted);
+
+    size_t count = 0;
+    unsigned head;
+    struct io_uring_cqe *completion;
+    io_uring_for_each_cqe(&uring->ring, head, completion)
+    {
+        finished[count] = io_uring_cqe_get_data(completion);
+        finished[count++]->result = completion->res;
+    }
+    io_uring_cq_advance(&uring->ring, (unsigned)count);
+    while (uring->broken && uring->taken < uring->submitted) {
+        finished[count] = uring->waiting[uring->taken++ % STL_QUEUE_DEPTH];
+        finished[count++]->result = uring->broken;
+    }
+    return count;
+}
+
+static bool uring_offer(struct stl_engine *engine, void *memory, uint64_t bytes)
+{
+    struct uring *uring = (struct uring *)engine;
+    const struct iovec vector = {memory, bytes};
+    if (bytes > STL_GIB || io_uring_register_buffers(&uring->ring, &vector, 1) < 0)
+        return false;
+    uring->registered = (uintptr_t)memory;
+    uring->registered_bytes = bytes;
+    return true;
+}
+
+static void uring_destroy(struct stl_engine *engine)
+{
+    struct uring *uring = (struct uring *)engine;
+    /* Closing the ring would unpin them only some time later. */
+    if (uring->registered_bytes)
+        io_uring_unregister_buffers(&uring->ring);
+    io_uring_queue_exit(&uring->ring);
+    free(uring);
+}
+
+static int open_ring(struct io_uring *ring)
+{
+    int rc = -EINVAL;
+#ifdef IORING_SETUP_COOP_TASKRUN
+    /* Spares an interrupt for each completion, from Linux 5.19 on. */
+    rc = io_uring_queue_init(STL_QUEUE_DEPTH, ring,
+                             IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
+#endif
+    if (rc == -EINVAL)
+        rc = io_uring_queue_init(STL_QUEUE_DEPTH, ring, 0);
+    if (rc < 0)
+        return rc;
+
+    /* This feature came with IORING_OP_READ. A filter may also allow rings and deny their use. */
+    rc = ring->features & IORING_FEAT_RW_CUR_POS ? 0 : -ENOSYS;
+    if (rc == 0) {
+        io_uring_prep_nop(io_uring_get_sqe(ring));
+        rc = io_uring_submit_and_wait(ring, 1);
+    }
+    struct io_uring_cqe *completion;
+    if (rc >= 0 && (rc = io_uring_peek_cqe(ring, &completion)) == 0)
+        io_uring_cqe_seen(ring, completion);
+    else
+        io_uring_queue_exit(ring);
+    return rc;
+}
+
+int stl_uring_create(struct stl_engine **out, stl_error *err)
+{
+    static const struct stl_engine_ops ops = {uring_submit, uring_reap, uring_offer, uring_destroy};
+    struct uring *uring = calloc(1, sizeof *uring);
+    if (!uring)
+        return stl_fail_memory(err);
+    int rc = open_ring(&uring->ring);
+    if (rc < 0) {
+        free(uring);
+        return stl_fail_errno(err, -rc, "io_uring is not available");
+    }
+    uring->engine.ops = &ops;
+    *out = &uring->engine;
+    return 0;
+}

@@ -1,0 +1,41 @@
+/* The pinned memory through which batches stream. Space is taken and given back in order. */
+#ifndef STL_STAGING_RING_H
+#define STL_STAGING_RING_H
+
+#include <stddef.h>
+
+#include "base/math.h"
+
+/* The reader thread's. Marks count bytes since the start, and never wrap. */
+struct stl_ring {
+    uint8_t *memory;
+    uint64_t bytes;
+    uint64_t head; /* the end of what is taken */
+    uint64_t tail; /* the end of what has been given back */
+};
+
+/* Finds `bytes` contiguous free bytes, or returns NULL. They stay free until stl_ring_take. */
+static inline uint8_t *stl_ring_reserve(struct stl_ring *ring, uint64_t bytes)
+{
+    const uint64_t to_end = ring->bytes - ring->head % ring->bytes;
+    const uint64_t start = ring->head + (bytes > to_end ? to_end : 0);
+    if (ring->tail == ring->head)
+        ring->tail = start;
+    else if (start + bytes - ring->tail > ring->bytes)
+        return NULL;
+    ring->head = start;
+    return ring->memory + start % ring->bytes;
+}
+
+/* Takes the start of what was reserved, and returns the mark that gives it back. */
+static inline uint64_t stl_ring_take(struct stl_ring *ring, uint64_t bytes)
+{
+    return ring->head += stl_align_up(bytes, 128);
+}
+
+static inline void stl_ring_give_back(struct stl_ring *ring, uint64_t mark)
+{
+    ring->tail = stl_max(ring->tail, mark);
+}
+
+#endif
