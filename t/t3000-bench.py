@@ -329,7 +329,7 @@ def main():
         except MissingError as error:
             needed = str(error) in required
             print(f"not ok {title}: no {error}" if needed else f"ok {title} # SKIP no {error}")
-        except Exception:
+        except (AssertionError, LookupError, OSError, ValueError, subprocess.SubprocessError):
             print("not ok", title)
             print("".join(f"# {line}\n" for line in traceback.format_exc().splitlines()), end="")
 
