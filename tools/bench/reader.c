@@ -13,13 +13,16 @@ int reader_open(struct reader *reader, const struct dataset *dataset, bool rando
                 bool cold)
 {
     *reader = (struct reader){.dataset = dataset, .random = random, .direct = true};
-    size_t count = MIN(dataset->shard_count, COUNT_OF(reader->files));
+    size_t count = MIN(dataset->shard_count, READER_FILES);
     for (size_t i = 0; i < count; i++) {
         struct file *file = &reader->files[i];
         if (file_open(file, &dataset->shards[i * dataset->shard_count / count], direct) < 0)
             return -1;
         reader->file_count++;
-        reader->rows += file->shard->rows;
+        const stl_shard_info *shard = file->shard;
+        reader->spans[i] = file_extent(file, shard->offset,
+                                       (shard->rows - 1) * shard->row_stride + dataset->row_bytes);
+        reader->rows += shard->rows;
         reader->alignment = MAX(reader->alignment, file->alignment);
         reader->direct &= file->alignment > 1;
         posix_fadvise(file->fd, 0, 0, random ? POSIX_FADV_RANDOM : POSIX_FADV_SEQUENTIAL);
@@ -69,6 +72,7 @@ struct worker {
     const struct reader_setting *setting;
     uint8_t *buffer;
     uint64_t slot_bytes;
+    uint64_t pieces; /* sequential reads that cover the files once */
     uint64_t random;
     double count_from; /* what comes before is the lead-in */
     double deadline;
@@ -91,28 +95,16 @@ static struct request random_request(struct worker *worker)
     return (struct request){file_extent(file, offset, bytes), bytes};
 }
 
-/* Reads from the aligned offset before a file's first row to the end of its last. */
 static struct request sequential_request(struct worker *worker)
 {
     struct reader *reader = worker->reader;
     uint64_t bytes = worker->setting->read_bytes;
-    uint64_t pieces[COUNT_OF(reader->files)], total = 0;
-    struct extent whole[COUNT_OF(reader->files)];
-    size_t i = 0;
-    do {
-        const stl_shard_info *shard = reader->files[i].shard;
-        whole[i] = file_extent(&reader->files[i], shard->offset,
-                               (shard->rows - 1) * shard->row_stride + reader->dataset->row_bytes);
-        pieces[i] = divide_up(whole[i].needed, bytes);
-        total += pieces[i];
-    } while (++i < reader->file_count);
-
-    uint64_t piece = atomic_fetch_add(&reader->cursor, bytes) / bytes % total;
-    for (i = 0; i + 1 < reader->file_count && piece >= pieces[i]; i++)
-        piece -= pieces[i];
-    uint64_t length = MIN(bytes, whole[i].needed - piece * bytes);
-    return (struct request){file_extent(whole[i].file, whole[i].offset + piece * bytes, length),
-                            length};
+    uint64_t piece = atomic_fetch_add(&reader->cursor, bytes) / bytes % worker->pieces;
+    const struct extent *span = reader->spans;
+    while (piece >= divide_up(span->needed, bytes))
+        piece -= divide_up(span++->needed, bytes);
+    uint64_t length = MIN(bytes, span->needed - piece * bytes);
+    return (struct request){file_extent(span->file, span->offset + piece * bytes, length), length};
 }
 
 static struct request next_request(struct worker *worker)
@@ -234,6 +226,9 @@ int reader_time(struct reader *reader, const struct reader_setting *setting, dou
     if (!buffer)
         return -1;
 
+    uint64_t pieces = 0;
+    for (size_t i = 0; i < reader->file_count; i++)
+        pieces += divide_up(reader->spans[i].needed, setting->read_bytes);
     /* Cold reads through the page cache must end before they meet their own data again. */
     double all_bytes = (double)reader->rows * (double)reader->dataset->row_bytes;
     double cold_bytes = reader->random ? all_bytes / 8 : all_bytes;
@@ -245,6 +240,7 @@ int reader_time(struct reader *reader, const struct reader_setting *setting, dou
             .setting = setting,
             .buffer = buffer + i * share,
             .slot_bytes = slot_bytes,
+            .pieces = pieces,
             .random = next_random(&reader->seed),
             .count_from = start,
             .deadline = start + seconds,

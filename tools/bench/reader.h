@@ -7,9 +7,13 @@
 /* Its buffers together stay within this, so that they do not set the process's peak memory. */
 #define READER_BUFFER_BYTES (32 * MIB)
 
+/* Of more shards than this, it reads an even sample. */
+enum { READER_FILES = 64 };
+
 struct reader {
     const struct dataset *dataset;
-    struct file files[64]; /* of more shards than this, an even sample */
+    struct file files[READER_FILES];
+    struct extent spans[READER_FILES]; /* all the rows of each */
     size_t file_count;
     uint64_t rows; /* in those files */
     uint64_t alignment;
