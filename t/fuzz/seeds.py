@@ -1,0 +1,91 @@
+#!/usr/bin/env python3
+"""Writes small valid files for each fuzz target under the given folder."""
+
+import gzip
+import io
+import json
+import struct
+import sys
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+DATA = bytes(range(240))
+DESCRS = [
+    "'>u2'",
+    "'|b1'",
+    "'<V2'",
+    "'<U3'",
+    "'|O'",
+    "'<M8[ns]'",
+    "[('a', '<i4'), ('', '|V2'), (('title', 'b'), '>f2', (2,))]",
+    r"[(u'\xe9\u6570\'', [('x', ('|u1', (2,)), 2), (np.str_('y'), '|S3')])]",
+]
+# The first byte of an input: a variant, `rows`, and a second opening inside gzip.
+CHOICES = [0x00, 0x01, 0x02, 0x03, 0x08, 0x24, 0x2C]
+
+
+def npy(descr="'<i2'", shape="(2, 3, 4)", fortran=False, version=1):
+    header = f"{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }} \n".encode()
+    length = struct.pack("<H" if version == 1 else "<I", len(header))
+    return b"\x93NUMPY" + bytes([version, 0]) + length + header + DATA
+
+
+def npz(method, zip64_limit, names=("a.npy", "b.npy")):
+    out = io.BytesIO()
+    with mock.patch("zipfile.ZIP64_LIMIT", zip64_limit), zipfile.ZipFile(out, "w", method) as z:
+        for i, name in enumerate(names):
+            z.writestr(name, npy(fortran=bool(i)))
+    return out.getvalue()
+
+
+def safetensors(*tensors):
+    header, end = {"__metadata__": {"note": 'a "b"'}}, 0
+    for i, (dtype, shape, size) in enumerate(tensors):
+        header[f"t{i}"] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + size]}
+        end += size
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + DATA[:end]
+
+
+def seeds():
+    found = {
+        "npy": [npy(descr, "(3,)") for descr in DESCRS]
+        + [npy(fortran=True), npy(shape="(np.int64(3), 2L)", version=3)],
+        "npz": [npz(method, limit) for method in (0, 8) for limit in (1, 1 << 31)]
+        + [npz(0, 1 << 31, ["model/data.pkl"])],
+        "safetensors": [
+            safetensors(("F32", [2, 3], 24)),
+            safetensors(("U8", [3], 3), ("BF16", [0, 2], 0), ("F8_E8M0", [2], 2), ("F4", [2], 1)),
+        ],
+        "llmc": [
+            struct.pack("<3i1012x", magic, version, 20) + DATA
+            for magic, version in ((20240520, 1), (20240801, 7))
+        ],
+        "idx": [
+            struct.pack(">2x2B2I", code, 2, 6, 40 // size) + DATA
+            for code, size in ((8, 1), (11, 2), (14, 8))
+        ],
+        "vecs": [(struct.pack("<i", dimension) + DATA[:8]) * 5 for dimension in (2, 8)],
+        "bin": [struct.pack("<2I", 6, dimension) + DATA for dimension in (10, 40)],
+    }
+    files = [file for group in found.values() for file in group]
+    found["gzip"] = [gzip.compress(file) for file in files] + [
+        gzip.compress(file[:50]) + b"\0\0" + gzip.compress(file[50:]) for file in files
+    ]
+    found["detect"] = [*files, b"PAR1" + DATA + b"PAR1", b"\x80\x04\x95\2\0\0\0\0\0\0\0N."]
+    found["descr"] = [descr.encode() for descr in [*DESCRS, ">c16", "bfloat16"]]
+    return found
+
+
+def main():
+    for target, files in seeds().items():
+        folder = Path(sys.argv[1], target)
+        folder.mkdir(parents=True, exist_ok=True)
+        for i, file in enumerate(files):
+            for choice in CHOICES:
+                (folder / f"seed-{i}-{choice}").write_bytes(bytes([choice]) + file)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,213 @@
+/* The libFuzzer targets. STL_FUZZ_TARGET chooses one; t/fuzz/run builds and runs them all.
+ *
+ * An input's first byte chooses options, and the rest is the file. The file is inspected, opened
+ * and decoded; it may also be opened again inside gzip, which must give the same rows. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "array/array.h"
+#include "base/math.h"
+
+#define LARGEST_ROWS (4 * STL_MIB)
+#define MOST_KEYS 3
+
+enum { CHOICE_VARIANT = 0x03, CHOICE_ROWS = 0x04, CHOICE_GZIP = 0x08, CHOICE_COUNT_SHIFT = 4 };
+
+struct target {
+    const char *name;
+    const char *formats[4]; /* by variant; NULL detects it */
+};
+
+static const struct target targets[] = {
+    {"npy", {"npy", "npy", "npy", "npy"}},
+    {"npz", {"npz", "npz", "npz", "npz"}},
+    {"safetensors", {"safetensors", "safetensors", "safetensors", "safetensors"}},
+    {"llmc", {"llmc", "llmc", "llmc", "llmc"}},
+    {"idx", {"idx", "idx", "idx", "idx"}},
+    {"vecs", {"fvecs", "ivecs", "bvecs", "fvecs"}},
+    {"bin", {"fbin", "ibin", "u8bin", "i8bin"}},
+    {"gzip", {NULL}}, /* these two give odd variants a dtype, and differ in their seeds */
+    {"detect", {NULL}},
+    {"descr", {NULL}}, /* the input is the option, not a file */
+};
+
+struct file {
+    int fd;
+    char path[32];
+};
+
+struct keys {
+    size_t count;
+    char *names[MOST_KEYS];
+};
+
+static const struct target *target;
+static struct file plain, gzipped;
+
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool holds, const char *what)
+{
+    if (holds)
+        return;
+    fprintf(stderr, "expected %s\n", what);
+    abort();
+}
+
+static void check_message(const char *message)
+{
+    require(*message, "a message");
+    for (; *message; message++)
+        require((unsigned char)*message >= ' ', "no control code in a message");
+}
+
+static bool succeeded(int rc, const stl_error *err)
+{
+    if (rc < 0) {
+        require(err->code == rc && err->kind == STL_ERROR_VALUE,
+                "an error that blames the content");
+        check_message(err->message);
+    }
+    return rc >= 0;
+}
+
+static void create(struct file *file)
+{
+    file->fd = memfd_create("input", 0);
+    require(file->fd >= 0, "a file in memory");
+    snprintf(file->path, sizeof file->path, "/proc/self/fd/%d", file->fd);
+}
+
+static void fill(const struct file *file, const uint8_t *data, size_t size)
+{
+    require(pwrite(file->fd, data, size, 0) == (ssize_t)size &&
+                ftruncate(file->fd, (off_t)size) == 0,
+            "to write the input");
+}
+
+static void fill_gzipped(const struct file *file, const uint8_t *data, size_t size)
+{
+    fill(file, data, 0);
+    gzFile out = gzopen(file->path, "wb1");
+    require(out && gzwrite(out, data, (unsigned)size) == (int)size && gzclose(out) == Z_OK,
+            "to compress the input");
+}
+
+static int collect(void *context, const stl_tensor_info *tensor)
+{
+    struct keys *keys = context;
+    require(tensor->rank <= STL_MAX_RANK, "a rank within the limit");
+    if (tensor->refusal)
+        check_message(tensor->refusal);
+    if (keys->count < MOST_KEYS)
+        keys->names[keys->count++] = tensor->key ? strdup(tensor->key) : NULL;
+    return 0;
+}
+
+/* The bytes from the first row to the end of the last, for the caller to free; NULL if the file is
+ * refused or the rows are too large. */
+static uint8_t *load(const struct file *file, const stl_open_options *options, uint64_t *bytes)
+{
+    stl_array *array;
+    stl_error err;
+    if (!succeeded(stl_array_open(&array, file->path, options, &err), &err))
+        return NULL;
+    const struct stl_shard *shard = array->shards;
+    *bytes =
+        shard->rows ? (shard->rows - 1) * array->row_map.stride + stl_array_row_bytes(array) : 0;
+    uint8_t *rows = NULL;
+    if (*bytes <= LARGEST_ROWS && succeeded(stl_source_load(shard->source, &err), &err)) {
+        rows = malloc(*bytes + 1);
+        require(rows, "memory");
+        if (shard->source->decode)
+            memcpy(rows, shard->source->data + shard->base, *bytes);
+        else if (*bytes)
+            require(pread(file->fd, rows, *bytes, (off_t)shard->base) == (ssize_t)*bytes,
+                    "the rows to lie within the file");
+    }
+    stl_array_destroy(array);
+    return rows;
+}
+
+static void try_tensor(const stl_open_options *options, bool also_gzipped)
+{
+    uint64_t bytes = 0, again_bytes = 0;
+    uint8_t *rows = load(&plain, options, &bytes);
+    uint8_t *again = also_gzipped ? load(&gzipped, options, &again_bytes) : NULL;
+    if (rows && again)
+        require(bytes == again_bytes && !memcmp(rows, again, bytes), "the same rows inside gzip");
+    free(rows);
+    free(again);
+}
+
+static void try_file(uint8_t choice, const uint8_t *data, size_t size)
+{
+    const uint64_t rows = choice >> CHOICE_COUNT_SHIFT;
+    stl_open_options options = {.size = sizeof options,
+                                .format = target->formats[choice & CHOICE_VARIANT]};
+    if (!options.format && choice & 1)
+        options.dtype = STL_UINT16;
+    if (choice & CHOICE_ROWS) {
+        options.rows = &rows;
+        options.rows_count = 1;
+    }
+    /* Detection reads a gzip inside a gzip as raw data, so the two would differ. */
+    const bool also_gzipped = choice & CHOICE_GZIP && options.format;
+    fill(&plain, data, size);
+    if (also_gzipped)
+        fill_gzipped(&gzipped, data, size);
+
+    struct keys keys = {0};
+    stl_error err;
+    succeeded(stl_inspect(plain.path, &options, collect, &keys, &err), &err);
+    try_tensor(&options, also_gzipped && !(size && *data == 0x1f));
+    for (size_t i = 0; i < keys.count; i++) {
+        options.key = keys.names[i];
+        if (options.key)
+            try_tensor(&options, also_gzipped);
+        free(keys.names[i]);
+    }
+}
+
+static void try_descr(const uint8_t *data, size_t size)
+{
+    const uint64_t shape[] = {0};
+    char *descr = strndup((const char *)data, size);
+    const stl_memory_options options = {
+        .size = sizeof options, .descr = descr, .shape = shape, .rank = 1};
+    stl_array *array;
+    stl_error err;
+    if (succeeded(stl_array_from_memory(&array, NULL, &options, &err), &err)) {
+        require(stl_array_item_bytes(array) > 0, "elements that have bytes");
+        stl_array_destroy(array);
+    }
+    free(descr);
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc;
+    (void)argv;
+    const char *name = getenv("STL_FUZZ_TARGET");
+    for (size_t i = 0; name && i < STL_COUNT_OF(targets); i++)
+        if (!strcmp(targets[i].name, name))
+            target = &targets[i];
+    require(target, "STL_FUZZ_TARGET to name a target");
+    create(&plain);
+    create(&gzipped);
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size && !strcmp(target->name, "descr"))
+        try_descr(data + 1, size - 1);
+    else if (size)
+        try_file(data[0], data + 1, size - 1);
+    return 0;
+}
