@@ -45,6 +45,9 @@ static void test_order(void)
     put(&file, noise(), 640);
     check_file(save("x.bvecs", &file), NULL, "uint8 1 640", noise(), 640,
                "the extension outranks what could be a pickle");
+    put(&file, (uint32_t[]){0x088b1f, 1}, 8);
+    put(&file, noise(), 0x088b1f);
+    check_file(save("x.u8bin", &file), NULL, "uint8 559903 1", noise(), 559903, "or could be gzip");
 }
 
 static void test_strong_refusals(void)

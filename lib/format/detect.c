@@ -60,6 +60,14 @@ static int read_head(struct stl_scan *scan, stl_error *err)
     return 0;
 }
 
+static const struct stl_format *by_extension(const struct stl_scan *scan)
+{
+    for (size_t i = 0; i < STL_COUNT_OF(formats); i++)
+        if (stl_scan_has_extension(scan, formats[i]->extension))
+            return formats[i];
+    return NULL;
+}
+
 static int look_through_gzip(struct stl_scan *scan, stl_error *err)
 {
     const struct stl_extent plain = scan->stream.extent;
@@ -68,10 +76,12 @@ static int look_through_gzip(struct stl_scan *scan, stl_error *err)
     stl_error failure;
     if (read_head(scan, &failure) == 0)
         return 0;
-    /* Two tokens can spell gzip's magic, but what follows them does not inflate. */
-    const struct stl_request *request = scan->request;
-    if (failure.kind != STL_ERROR_VALUE || stl_ends_with(scan->name, ".gz") ||
-        (!request->type.dtype && !request->format))
+    /* Two tokens, or a count of vectors, can spell gzip's magic, but what follows does not inflate.
+     */
+    const struct stl_format *named = by_extension(scan);
+    bool could_be_plain =
+        scan->request->type.dtype || scan->request->format || (named && !named->match);
+    if (failure.kind != STL_ERROR_VALUE || stl_ends_with(scan->name, ".gz") || !could_be_plain)
         return stl_fail_again(err, &failure);
     scan->stream.extent = plain;
     return read_head(scan, err);
@@ -89,14 +99,6 @@ static const struct stl_format *by_content(struct stl_scan *scan, enum stl_match
         }
     }
     return found;
-}
-
-static const struct stl_format *by_extension(const struct stl_scan *scan)
-{
-    for (size_t i = 0; i < STL_COUNT_OF(formats); i++)
-        if (stl_scan_has_extension(scan, formats[i]->extension))
-            return formats[i];
-    return NULL;
 }
 
 static int choose(struct stl_scan *scan, stl_error *err)
