@@ -8,8 +8,8 @@ struct style {
     bool zip64;
     unsigned method;
     unsigned flags;
-    const char *comment;
     uint32_t crc_error;
+    const char *comment;
     int64_t size_error;
 };
 

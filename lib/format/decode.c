@@ -88,6 +88,8 @@ static int move_tile(const struct transposer *job, uint64_t row, uint64_t rows, 
 
 static int transpose(struct transposer *job, stl_error *err)
 {
+    if (!job->rows || !job->columns)
+        return 0;
     const uint64_t capacity = stl_max(TILE_BYTES / job->item_bytes, 1);
     /* A compressed stream is read in order, so its tiles cannot hold parts of several columns. */
     const uint64_t least_columns =
@@ -111,7 +113,7 @@ static int decode(const struct stl_source *source, int fd, uint8_t *out, stl_err
     const struct stl_layout *layout = &decoding->layout;
     struct stl_stream stream = {.label = decoding->label, .fd = fd, .extent = layout->extent};
     int rc;
-    if (layout->column_major && source->bytes) {
+    if (layout->column_major) {
         struct transposer job = {.stream = &stream,
                                  .layout = layout,
                                  .item_bytes = source->type.bytes,

@@ -140,7 +140,7 @@ int stl_array_from_memory(stl_array **out, const void *data, const stl_memory_op
                           stl_error *err)
 {
     stl_memory_options ours;
-    struct stl_type type;
+    struct stl_type type = {0};
     int rc = STL_READ_SIZED(stl_memory_options, &ours, options, err);
     if (rc == 0)
         rc = stl_type_from_options(&type, ours.dtype, ours.descr, err);
