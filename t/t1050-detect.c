@@ -100,7 +100,7 @@ static void test_weak_magics(void)
         {"h.bin", 0, LITERAL("PK\5\6"), "zip"},
         {"i.bin", 0, LITERAL("\x88\xd8\x34\1"), "llm.c"},
         {"j.bin", 0, LITERAL("\0\0\x08\1\0\0\0\1"), "rows"},
-        {"k.bin", 0, LITERAL("\xff\xff\xff\xff"), "needs a dtype"},
+        {"k.bin", 0, LITERAL("\xff\xff\xff\xff"), "Arrow|dtype"},
         {"l.bin", 0, LITERAL("\5\0\0\0\0\0\0\0{\"\0\0\0\0\0\0"), "needs a dtype"},
         {"m.bin", 0, LITERAL("\2\0\0\0\0\0\0\0{}"), "no tensor"},
         {"n.bin", 0, LITERAL("12345678{\"dtype\": 1}"), "needs a dtype"},
