@@ -47,6 +47,16 @@ bool bench_uses(const struct bench *bench, const char *strategy)
     return strcmp(bench->strategy, strategy) == 0;
 }
 
+bool bench_from_memory(const struct bench *bench)
+{
+    return bench_uses(bench, "resident") || !bench->dataset.plain;
+}
+
+bool bench_warms_cache(const struct bench *bench)
+{
+    return bench->options->cold && bench->choice.buffered_files && !bench_from_memory(bench);
+}
+
 int bench_cool(const struct bench *bench)
 {
     return bench->options->cold ? dataset_evict(&bench->dataset) : 0;

@@ -24,6 +24,12 @@ void bench_close(struct bench *bench);
 
 bool bench_uses(const struct bench *bench, const char *strategy);
 
+/* Whether rows come from memory once the loader is under way. */
+bool bench_from_memory(const struct bench *bench);
+
+/* Whether a cold run reads through the page cache, so that only its first epoch is cold. */
+bool bench_warms_cache(const struct bench *bench);
+
 /* Evicts the dataset if the run is to be cold. */
 int bench_cool(const struct bench *bench);
 

@@ -57,13 +57,13 @@ static void explain_ceiling(struct figures *figures)
 static void explain_shortfall(struct figures *figures)
 {
     const struct bench *bench = figures->bench;
-    bool in_memory = bench_uses(bench, "resident") || !bench->dataset.plain;
+    bool in_memory = bench_from_memory(bench);
     if (figures->measured->first_batch_seconds > figures->measured->load.seconds / 4 &&
         figures->measured->from_creation)
         blame(figures, "start",
               "Starting the loader took much of this short run. Give more --epochs, or use "
               "--seconds to see the steady state.");
-    else if (figures->load_ms < 0.1)
+    else if (figures->load_ms < 0.1 && figures->ceiling_ratio < 0.25)
         blame(figures, "batch",
               "Batches are so small that handing them over costs more than loading them. Raise "
               "--batch.");
@@ -75,7 +75,7 @@ static void explain_shortfall(struct figures *figures)
         blame(figures, "gather",
               "Picking scattered rows out of memory is slower than one large copy. Longer rows or "
               "a larger --batch come closer.");
-    else if (bench->options->cold && bench->choice.buffered_files)
+    else if (bench_warms_cache(bench))
         blame(figures, "cache",
               "Cold reads pass through the page cache, which costs a copy and reads whole pages. "
               "Use --io direct, on a file system that allows it.");
@@ -104,7 +104,7 @@ static void find_bottleneck(struct figures *figures)
         blame(figures, "overlap",
               "The load is shorter than the step, yet delays it. Raise --prefetch or --batch, and "
               "check that the loader has a core to run on.");
-    else if (bench_uses(bench, "sweep"))
+    else if (bench_uses(bench, "sweep") && figures->read_amplification > 1.1)
         blame(figures, "disk",
               "Each window of the shuffle costs one pass over the dataset. More --memory makes "
               "fewer passes, and --shuffle block needs only one.");

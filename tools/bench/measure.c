@@ -9,7 +9,7 @@
 static int open_ceilings(struct bench *bench, struct measurements *measured)
 {
     const struct options *options = bench->options;
-    if (bench_uses(bench, "resident") || !bench->dataset.plain) {
+    if (bench_from_memory(bench)) {
         ceiling_open_memory(&measured->ceiling, bench->gpu);
         return 0;
     }
@@ -44,7 +44,7 @@ static struct run_plan plan_load(const struct bench *bench, double seconds)
         plan.seconds = INFINITY;
         if (__builtin_mul_overflow(options->epochs, bench->epoch_batches, &plan.batches))
             plan.batches = UINT64_MAX;
-    } else if (options->cold && bench->choice.buffered_files && !bench_uses(bench, "resident")) {
+    } else if (bench_warms_cache(bench)) {
         /* A second epoch would come from the page cache. */
         plan.batches = MAX(bench->epoch_batches - 1, 1);
     }

@@ -64,8 +64,7 @@ static int take_step(struct run *run)
     return rc;
 }
 
-/* Takes batches as fast as they come, so the loader cannot get ahead unless it would stay so. */
-static int lead_in(struct run *run, double seconds)
+static int wait_until_resident(struct run *run)
 {
     stl_loader *loader = run->runner->loader;
     while (is_filling(loader)) {
@@ -74,7 +73,43 @@ static int lead_in(struct run *run, double seconds)
         if (take_batch(run, true) < 0)
             return -1;
     }
-    for (double end = now() + seconds; now() < end;)
+    return 0;
+}
+
+/* The block shuffle delivers in bursts. Goes well into the first window, which takes half of the
+ * loader's memory, and stops at a long wait: the arrival of another. A run that began in the middle
+ * of a window would be charged for all of the last one. */
+static int reach_window(struct run *run, double deadline)
+{
+    double start = now();
+    for (uint64_t count = 1; now() < deadline; count++) {
+        stl_loader_stats stats = stats_of(run->runner->loader);
+        double asked = now();
+        if (take_batch(run, true) < 0)
+            return -1;
+        bool long_wait = now() - asked > 2 * (now() - start) / (double)count;
+        if (stats.bytes_delivered > stats.memory_used / 4 && long_wait)
+            break;
+        if (stats.bytes_delivered > 2 * stats.memory_used)
+            break;
+    }
+    return 0;
+}
+
+/* Takes batches as fast as they come, until the loader has used each of its buffers once. It cannot
+ * get ahead meanwhile unless it would stay so. */
+static int lead_in(struct run *run)
+{
+    const struct bench *bench = run->bench;
+    if (bench_warms_cache(bench))
+        return 0;
+    if (wait_until_resident(run) < 0)
+        return -1;
+    double start = now(), longest = fmin(bench->options->seconds, 1);
+    if (bench_uses(bench, "blocks"))
+        return reach_window(run, start + longest);
+    uint64_t buffers = (uint64_t)bench->options->loader.prefetch + 6;
+    while (now() < start + (run->taken < buffers ? longest : longest / 20))
         if (take_batch(run, true) < 0)
             return -1;
     return 0;
@@ -140,12 +175,7 @@ static int time_steady(struct run *run, const struct run_plan *plan, struct run_
 {
     const struct bench *bench = run->bench;
     stl_loader *loader = run->runner->loader;
-    /* The block shuffle's first batch marks a window's arrival, the best moment to start. Through
-     * the page cache, a lead-in would use up the cold rows. */
-    bool at_once =
-        bench_uses(bench, "blocks") ||
-        (bench->options->cold && bench->choice.buffered_files && !bench_uses(bench, "resident"));
-    if (lead_in(run, at_once ? 0 : fmin(bench->options->seconds / 10, 0.05)) < 0)
+    if (lead_in(run) < 0)
         return -1;
 
     stl_loader_stats before = stats_of(loader);
@@ -153,14 +183,23 @@ static int time_steady(struct run *run, const struct run_plan *plan, struct run_
     if (consume(run, plan, start, totals) < 0)
         return -1;
     /* Rows that were read before the clock started are paid for by as many read ahead now. */
-    uint64_t owed = bench_uses(bench, "resident") || !bench->dataset.plain
-                        ? 0
-                        : totals->rows * bench->dataset.row_bytes;
+    uint64_t owed = bench_from_memory(bench) ? 0 : totals->rows * bench->dataset.row_bytes;
     totals->seconds = wait_for_reads(loader, before.bytes_read + owed) - start;
     totals->cpu_seconds = cpu_seconds() - cpu_start;
     stl_loader_stats after = stats_of(loader);
     totals->bytes_read = after.bytes_read - before.bytes_read;
     totals->read_requests = after.read_requests - before.read_requests;
+    return 0;
+}
+
+/* The loader reports a gather when it reuses that memory, which takes more batches. */
+static int flush_trace(struct run *run)
+{
+    enum { MOST_BATCHES = 256 };
+    double deadline = now() + 0.1;
+    for (int i = 0; i < MOST_BATCHES && now() < deadline; i++)
+        if (take_batch(run, true) < 0)
+            return -1;
     return 0;
 }
 
@@ -183,6 +222,8 @@ int runner_run(struct runner *runner, const struct run_plan *plan, struct run_to
     if (rc == 0)
         rc = runner->from_creation ? time_from_creation(&run, plan, start, cpu_start, totals)
                                    : time_steady(&run, plan, totals);
+    if (rc == 0 && runner->trace)
+        rc = flush_trace(&run);
     bench_release(bench, &run.batch);
     if (rc == 0)
         rc = checked(

@@ -7,7 +7,7 @@
 enum stage { STAGE_READ, STAGE_GATHER, STAGE_STEP, STAGES };
 static const char *const stage_names[STAGES] = {"read", "gather", "step"};
 
-enum { KEPT_SPANS = 16384, TIMELINE_COLUMNS = 64, TIMELINE_BATCHES = 10, MAX_LANES = 256 };
+enum { KEPT_SPANS = 16384, TIMELINE_COLUMNS = 64, TIMELINE_BATCHES = 16, MAX_LANES = 256 };
 
 struct span {
     double begin, end;
