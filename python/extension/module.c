@@ -1,0 +1,168 @@
+/* The module itself, errors, and conversions of arguments. */
+#include "binding.h"
+
+PyTypeObject *array_type, *loader_type, *tensor_type;
+
+static PyObject *make_error; /* stloader.errors.from_library */
+
+PyObject *raise_error(const stl_error *err)
+{
+    PyObject *error = PyObject_CallFunction(make_error, "Iiy", err->kind, -err->code, err->message);
+    if (error) {
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        Py_DECREF(error);
+    }
+    return NULL;
+}
+
+PyObject *none_or_error(int rc, const stl_error *err)
+{
+    return rc < 0 ? raise_error(err) : Py_NewRef(Py_None);
+}
+
+uint64_t *numbers_from_tuple(PyObject *tuple, size_t *count)
+{
+    Py_ssize_t length = PyTuple_Size(tuple);
+    if (length < 0)
+        return NULL;
+    uint64_t *numbers = PyMem_Malloc((size_t)length * sizeof *numbers);
+    if (!numbers) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    for (Py_ssize_t i = 0; i < length; i++) {
+        numbers[i] = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(tuple, i));
+        if (PyErr_Occurred()) {
+            PyMem_Free(numbers);
+            return NULL;
+        }
+    }
+    *count = (size_t)length;
+    return numbers;
+}
+
+PyObject *tuple_from_numbers(const uint64_t *numbers, size_t count)
+{
+    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; tuple && i < count; i++) {
+        PyObject *number = PyLong_FromUnsignedLongLong(numbers[i]);
+        if (!number || PyTuple_SetItem(tuple, (Py_ssize_t)i, number) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+int convert_dtype(PyObject *name, void *dtype)
+{
+    const char *text = name == Py_None ? "" : PyUnicode_AsUTF8AndSize(name, NULL);
+    if (text)
+        *(uint32_t *)dtype = stl_dtype_from_name(text);
+    return text != NULL;
+}
+
+int convert_pointer(PyObject *address, void *pointer)
+{
+    void *value = PyLong_AsVoidPtr(address);
+    *(void **)pointer = value;
+    return value || !PyErr_Occurred();
+}
+
+int convert_buffer(PyObject *description, void *buffer)
+{
+    stl_buffer *out = buffer;
+    *out = (stl_buffer){.size = sizeof *out};
+    return PyArg_ParseTuple(description, "O&KO&K", convert_pointer, &out->data, &out->count,
+                            convert_dtype, &out->dtype, &out->on_device);
+}
+
+void free_object(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    PyObject_Free(object);
+    Py_DECREF(type);
+}
+
+static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyUnicode_FromString(stl_version());
+}
+
+static PyObject *dtype_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    PyObject *names = PyList_New(0);
+    for (stl_dtype dtype = STL_BOOL; names && stl_dtype_name(dtype); dtype++) {
+        if (!stl_dtype_bytes(dtype))
+            continue;
+        PyObject *name = PyUnicode_FromString(stl_dtype_name(dtype));
+        if (!name || PyList_Append(names, name) < 0)
+            Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *io_name(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned io;
+    if (!PyArg_ParseTuple(args, "I", &io))
+        return NULL;
+    return Py_BuildValue("z", stl_io_name((stl_io)io));
+}
+
+static PyObject *gpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    stl_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    int count = stl_cuda_device_count(&err);
+    PyEval_RestoreThread(thread);
+    return count < 0 ? raise_error(&err) : PyLong_FromLong(count);
+}
+
+static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *text;
+    if (!PyArg_ParseTuple(args, "y", &text))
+        return NULL;
+    stl_error err;
+    uint64_t bytes;
+    int rc = stl_parse_bytes(text, &bytes, &err);
+    return rc < 0 ? raise_error(&err) : PyLong_FromUnsignedLongLong(bytes);
+}
+
+static PyMethodDef functions[] = {
+    {"create_loader", (PyCFunction)(void (*)(void))create_loader, METH_VARARGS | METH_KEYWORDS,
+     NULL},
+    {"dtype_names", dtype_names, METH_NOARGS, NULL},
+    {"gpu_count", gpu_count, METH_NOARGS, NULL},
+    {"io_name", io_name, METH_VARARGS, NULL},
+    {"open_files", open_files, METH_VARARGS, NULL},
+    {"open_memory", open_memory, METH_VARARGS, NULL},
+    {"parse_bytes", parse_bytes, METH_VARARGS, NULL},
+    {"record_stream", record_stream, METH_VARARGS, NULL},
+    {"version", version, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "stloader._core", .m_size = -1,
+                                 .m_methods = functions};
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+{
+    *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return *type && PyModule_AddType(module, *type) == 0;
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    PyObject *errors = PyImport_ImportModule("stloader.errors");
+    make_error = errors ? PyObject_GetAttrString(errors, "from_library") : NULL;
+    Py_XDECREF(errors);
+    PyObject *module = make_error ? PyModule_Create(&definition) : NULL;
+    if (module && !(add_type(module, &array_spec, &array_type) &&
+                    add_type(module, &loader_spec, &loader_type) &&
+                    add_type(module, &tensor_spec, &tensor_type)))
+        Py_CLEAR(module);
+    return module;
+}

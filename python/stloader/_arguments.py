@@ -1,0 +1,103 @@
+"""Checks of the caller's arguments, so that the extension sees only what fits its C types."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+import os
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+from stloader import _core
+from stloader.errors import InvalidTypeError, InvalidValueError, MissingPackageError
+
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+UINT64_MAX = 2**64 - 1
+
+
+def wrong_type(name: str, wanted: str, value: object) -> InvalidTypeError:
+    return InvalidTypeError(f"{name} must be {wanted}, not {reprlib.repr(value)}")
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = INT64_MAX) -> int:
+    if isinstance(value, bool):
+        raise wrong_type(name, "an integer", value)
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise wrong_type(name, "an integer", value) from None
+    if not low <= number <= high:
+        bound = f"at least {low}" if number < low else f"at most {high}"
+        raise InvalidValueError(f"{name} must be {bound}, not {number}")
+    return number
+
+
+def integers(name: str, values: Any, low: int = 0) -> tuple[int, ...]:
+    """One integer, or several."""
+    several = isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
+    if not several or isinstance(values, (str, bytes)):
+        return (integer(name, values, low),)
+    return tuple(integer(f"each entry of {name}", value, low) for value in values)
+
+
+def is_flag(value: Any) -> bool:
+    return getattr(value, "ndim", 0) == 0 and value in (False, True)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not is_flag(value):
+        raise wrong_type(name, "True or False", value)
+    return bool(value)
+
+
+def choice(name: str, value: object, choices: Iterable[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    listed = ", ".join(map(repr, choices))
+    raise InvalidValueError(f"{name} must be one of {listed}, not {reprlib.repr(value)}")
+
+
+def _terminable(name: str, encoded: bytes) -> bytes:
+    if b"\0" in encoded:
+        raise InvalidValueError(f"{name} holds a NUL character: {encoded!r}")
+    return encoded
+
+
+def text(name: str, value: object) -> bytes:
+    if not isinstance(value, str):
+        raise wrong_type(name, "a string", value)
+    return _terminable(name, value.encode(errors="surrogatepass"))
+
+
+def path(name: str, value: Any) -> bytes:
+    try:
+        return _terminable(name, os.fsencode(value))
+    except (TypeError, UnicodeError):
+        raise wrong_type(name, "a path", value) from None
+
+
+def byte_count(name: str, value: Any) -> int:
+    """A positive size, given as a number or as text such as "4GiB"; 0 for None."""
+    if value is None:
+        return 0
+    if isinstance(value, str):
+        encoded = text(name, value)
+        try:
+            value = _core.parse_bytes(encoded)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"{name}: {error}") from None
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return integer(name, value, 1)
+
+
+def require(module: str, purpose: str) -> Any:
+    """Imports a package that only some requests need."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingPackageError(
+            f"{purpose} needs the package {module}, which cannot be imported: {error}", name=module
+        ) from error

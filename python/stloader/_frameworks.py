@@ -1,0 +1,237 @@
+"""What differs between frameworks: the current GPU, the current stream, and the tensor type."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stloader import _core, _dtypes
+from stloader._arguments import INT32_MAX, require
+from stloader._dlpack import NO_STREAM, DLPackTensor, stream_handle
+from stloader.errors import InvalidValueError
+
+Tensors = Sequence[_core.Tensor]
+
+
+class Framework:
+    """Delivers batches as `DLPackTensor`s, and is the base of the other frameworks.
+
+    Making one imports the framework, and checks that it can hold the fields.
+    """
+
+    runs_on: tuple[str, ...] = ("cpu", "cuda")
+    knows_gpus = False  # whether current_gpu() has an answer
+
+    def __init__(self, dtypes: Sequence[str], indexed_rows: int | None) -> None:
+        """`indexed_rows` is the dataset's length if each batch ends with its row ids."""
+        self.dtypes = [*dtypes] if indexed_rows is None else [*dtypes, "int64"]
+        self.gpu: int | None = None
+
+    def current_gpu(self) -> int | None:
+        """None if the framework can use no GPU."""
+        return None
+
+    def bind(self, gpu: int | None) -> None:
+        self.gpu = gpu
+
+    def current_stream(self) -> tuple[int, object]:
+        """The stream's handle, and an object that keeps it alive."""
+        return NO_STREAM, None
+
+    def convert(self, tensors: Tensors) -> list[Any]:
+        return [DLPackTensor(tensor) for tensor in tensors]
+
+    def finish(self) -> None:
+        """Lets go of any batch that is still held."""
+
+
+class Torch(Framework):
+    knows_gpus = True
+
+    def __init__(self, dtypes: Sequence[str], indexed_rows: int | None) -> None:
+        super().__init__(dtypes, indexed_rows)
+        self._torch = torch = require("torch", 'framework="torch", the default,')
+        self._from_dlpack = torch.from_dlpack
+        self._raw_stream: Callable[[int | None], int] = lambda _gpu: NO_STREAM
+        for name in dtypes:
+            if not hasattr(torch, name):
+                raise InvalidValueError(f"PyTorch {torch.__version__} has no {name}: use astype()")
+        # Older releases have the 8-bit floats, but not their DLPack codes.
+        self._views = [getattr(torch, n) if n in _dtypes.FLOAT8 else None for n in self.dtypes]
+
+    def current_gpu(self) -> int | None:
+        cuda = self._torch.cuda
+        return int(cuda.current_device()) if cuda.is_available() else None
+
+    def bind(self, gpu: int | None) -> None:
+        super().bind(gpu)
+        if gpu is not None:
+            cuda = self._torch.cuda
+            # The public call builds a Stream object, which costs more than all the rest of `next`.
+            self._raw_stream = getattr(
+                self._torch._C,
+                "_cuda_getCurrentRawStream",
+                lambda gpu: cuda.current_stream(gpu).cuda_stream,
+            )
+
+    def current_stream(self) -> tuple[int, object]:
+        return self._raw_stream(self.gpu), None  # PyTorch never destroys its streams
+
+    def convert(self, tensors: Tensors) -> list[Any]:
+        load = self._from_dlpack
+        return [
+            load(tensor.capsule()) if view is None else load(tensor.byte_capsule()).view(view)
+            for tensor, view in zip(tensors, self._views, strict=False)
+        ]
+
+
+class _HostMemory:
+    """A tensor for `numpy.asarray`, since `from_dlpack` is read-only before NumPy 2.1."""
+
+    __slots__ = ("__array_interface__", "tensor")
+
+    def __init__(self, tensor: _core.Tensor, item_bytes: int) -> None:
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tensor.shape,
+            "typestr": f"|V{item_bytes}",
+            "data": (tensor.address, False),
+        }
+
+
+class NumPy(Framework):
+    runs_on = ("cpu",)
+
+    def __init__(self, dtypes: Sequence[str], indexed_rows: int | None) -> None:
+        super().__init__(dtypes, indexed_rows)
+        self._numpy = require("numpy", 'framework="numpy"')
+        self._types = [_dtypes.to_numpy(name) for name in self.dtypes]
+
+    def convert(self, tensors: Tensors) -> list[Any]:
+        numpy = self._numpy
+        return [
+            numpy.empty(tensor.shape, dtype)
+            if 0 in tensor.shape
+            else numpy.asarray(_HostMemory(tensor, dtype.itemsize)).view(dtype)
+            for tensor, dtype in zip(tensors, self._types, strict=True)
+        ]
+
+
+class CuPy(Framework):
+    runs_on = ("cuda",)
+    knows_gpus = True
+
+    def __init__(self, dtypes: Sequence[str], indexed_rows: int | None) -> None:
+        super().__init__(dtypes, indexed_rows)
+        self._cupy = cupy = require("cupy", 'framework="cupy"')
+        self._types = [_dtypes.to_numpy(name) for name in self.dtypes]
+        for dtype in self._types:
+            try:
+                cupy.ndarray((0,), dtype)
+            except (TypeError, ValueError):
+                raise InvalidValueError(
+                    f"CuPy {cupy.__version__} has no {dtype}: use astype() or view()"
+                ) from None
+
+    def current_gpu(self) -> int | None:
+        cuda = self._cupy.cuda
+        return int(cuda.runtime.getDevice()) if cuda.is_available() else None
+
+    def current_stream(self) -> tuple[int, object]:
+        stream = self._cupy.cuda.get_current_stream(self.gpu)
+        return stream_handle(stream.ptr), stream
+
+    def convert(self, tensors: Tensors) -> list[Any]:
+        return [self._wrap(*pair) for pair in zip(tensors, self._types, strict=True)]
+
+    def _wrap(self, tensor: _core.Tensor, dtype: Any) -> Any:
+        # CuPy's from_dlpack would need the loader's GPU to be the current one.
+        cupy, shape = self._cupy, tensor.shape
+        size = math.prod(shape) * dtype.itemsize
+        memory = cupy.cuda.UnownedMemory(tensor.address, size, tensor, self.gpu)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+@functools.cache
+def _jax_copier(jax: Any) -> Any:
+    """Copies arrays. The second result, which the caller cannot donate, tells when that is done."""
+    return jax.jit(lambda arrays: ([array.copy() for array in arrays], jax.numpy.zeros((), bool)))
+
+
+class Jax(Framework):
+    """JAX may free a buffer whose last use is only queued, so it gets copies that it owns."""
+
+    knows_gpus = True
+    _MOST_HELD = 8  # batches whose copies may be queued behind the caller's work
+
+    def __init__(self, dtypes: Sequence[str], indexed_rows: int | None) -> None:
+        self._held: collections.deque[tuple[Any, object]] = collections.deque()
+        super().__init__(dtypes, indexed_rows)
+        self._jax = require("jax", 'framework="jax"')
+        self._copy = _jax_copier(self._jax)
+        self._device: Any = None
+        # Row ids may become int32 where that changes none of them.
+        narrow_ids = indexed_rows is None or indexed_rows <= INT32_MAX + 1
+        exact = dtypes if narrow_ids else self.dtypes
+        self._wide = [n for n in exact if n in ("int64", "uint64", "float64", "complex128")]
+        self._check_width()
+
+    def _check_width(self) -> None:
+        if self._wide and self._jax.dtypes.canonicalize_dtype("int64") != "int64":
+            raise InvalidValueError(
+                f"JAX would narrow {self._wide[0]} to 32 bits: choose a narrower dtype with "
+                'astype(), or call jax.config.update("jax_enable_x64", True)'
+            )
+
+    def current_gpu(self) -> int | None:
+        device = self._jax.config.jax_default_device
+        if device is None or isinstance(device, str):
+            device = self._jax.local_devices(backend=device)[0]
+        if device.platform == "cpu":
+            return None
+        return int(device.local_hardware_id)
+
+    def bind(self, gpu: int | None) -> None:
+        super().bind(gpu)
+        devices = self._jax.local_devices(backend="cpu" if gpu is None else "gpu")
+        self._device = next((d for d in devices if d.local_hardware_id == gpu), devices[0])
+
+    def convert(self, tensors: Tensors) -> list[Any]:
+        self._check_width()
+        held = self._held
+        while held and (len(held) >= self._MOST_HELD or held[0][0].is_ready()):
+            self._let_go()
+        views = [self._view(tensor) for tensor in tensors]
+        copies, done = self._copy(views)
+        held.append((done, (tensors, views)))
+        return list(copies)
+
+    def _view(self, tensor: _core.Tensor) -> Any:
+        jax = self._jax
+        if 0 in tensor.shape:
+            dtype = jax.dtypes.canonicalize_dtype(getattr(jax.numpy, tensor.dtype))
+            return jax.numpy.zeros(tensor.shape, dtype, device=self._device)
+        return jax.numpy.from_dlpack(DLPackTensor(tensor))
+
+    def _let_go(self) -> None:
+        self._held[0][0].block_until_ready()
+        self._held.popleft()
+
+    def finish(self) -> None:
+        while self._held:
+            self._let_go()
+
+    __del__ = finish
+
+
+FRAMEWORKS: dict[str, type[Framework]] = {
+    "torch": Torch,
+    "numpy": NumPy,
+    "jax": Jax,
+    "cupy": CuPy,
+    "dlpack": Framework,
+}

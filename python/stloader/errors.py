@@ -1,0 +1,76 @@
+"""Every error derives from `Error` and from the built-in exception that fits."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every error that stloader raises."""
+
+
+class InvalidValueError(Error, ValueError):
+    """An argument, or a file's content, is wrong."""
+
+
+class InvalidTypeError(InvalidValueError, TypeError):
+    """An argument has the wrong type."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """A row id or an index is out of range."""
+
+
+class DeviceError(Error, RuntimeError):
+    """The GPU is missing, or CUDA failed."""
+
+
+class StateError(Error, RuntimeError):
+    """The call cannot be made now, as after `close()` or in a forked child."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Host memory ran out, or would."""
+
+
+class MissingPackageError(Error, ImportError):
+    """A framework, or another package that the request needs, is not installed."""
+
+
+class ExportError(Error, BufferError):
+    """A DLPack consumer asked for something other than the batch's own memory."""
+
+
+class FileError(Error, OSError):
+    """I/O failed. Each one is also the subclass of OSError for its errno."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _file_error, self.args, self.__dict__
+
+
+@functools.cache
+def _file_error_class(builtin: type[OSError]) -> type[FileError]:
+    if builtin is OSError:
+        return FileError
+    return type(builtin.__name__, (FileError, builtin), {"__module__": __name__})
+
+
+def _file_error(*args: Any) -> FileError:
+    return _file_error_class(type(OSError(*args)))(*args)
+
+
+_IO_KIND = 3
+_KINDS: dict[int, type[Error]] = {
+    1: InvalidValueError,
+    2: OutOfRangeError,
+    4: DeviceError,
+    5: OutOfMemoryError,
+    6: StateError,
+}
+
+
+def from_library(kind: int, errno: int, message: bytes) -> Error:
+    """The exception for an `stl_error`."""
+    text = message.decode(errors="backslashreplace")
+    return _file_error(errno, text) if kind == _IO_KIND else _KINDS.get(kind, Error)(text)

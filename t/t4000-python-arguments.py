@@ -1,0 +1,193 @@
+#!/usr/bin/env python3
+"""Importing, the errors, and the refusal of wrong arguments."""
+
+import collections
+import errno
+import pickle
+
+from lib import support, tap
+from lib.support import loader_on, np, numbered, refused, same, stloader
+
+ROWS = numbered(10)
+rows = stloader.open(ROWS)
+
+
+@tap.test("importing loads no framework, no NumPy and no CUDA, and neither does making a loader")
+def _():
+    source = """
+        import sys, stloader
+        loader = stloader.Loader(stloader.open(sys.argv[1]), 4, shuffle=True)
+        loader.set_epoch(3)
+        loader.load_state_dict(loader.state_dict())
+        print(len(loader), {"torch", "jax", "cupy", "numpy"} & set(sys.modules))
+        print("libcuda" in open("/proc/self/maps").read())
+    """
+    tap.equal(support.run_python(source, support.saved("a.npy", ROWS)).stdout, "3 set()\nFalse\n")
+
+
+@tap.test("errors derive from the fitting built-in, and survive a pickle")
+def _():
+    cases = [
+        (FileNotFoundError, lambda: stloader.open(tap.path("absent.npy"))),
+        (NotADirectoryError, lambda: stloader.open([support.saved("a.npy", ROWS) / "b"])),
+        (ValueError, lambda: rows.reshape(7, 7)),
+        (TypeError, lambda: rows.astype("float128x")),
+        (IndexError, lambda: rows[:, 8]),
+    ]
+    for builtin, call in cases:
+        try:
+            call()
+        except stloader.Error as error:
+            copy = pickle.loads(pickle.dumps(error))
+            assert isinstance(error, builtin), repr(error)
+            tap.equal((type(copy), str(copy)), (type(error), str(error)))
+            if builtin is FileNotFoundError:
+                tap.equal(copy.errno, errno.ENOENT)
+        else:
+            raise AssertionError(f"no {builtin}")
+
+
+@tap.test("wrong loader arguments are refused at construction, by name")
+def _():
+    wrong = {
+        "batch_size": [0, -1, 2.5, "4", True, None, 2**64],
+        "shuffle": ["yes", 2],
+        "seed": [-1, 2**64, None],
+        "drop_last": ["no"],
+        "prefetch": [0, 2**32 + 2],
+        "memory": [0, -5, "lots", 1.5, "4\0"],
+        "block_bytes": [0, "x"],
+        "io": ["mmap", None],
+        "framework": ["tensorflow", None, []],
+        "device": ["tpu", "cuda:-1", "cuda:x", "cpu:3", 1.5],
+        "rank": [-1, "0"],
+        "world_size": [0],
+        "batch_sampler": [[[1]], 5],
+    }
+    for name, values in wrong.items():
+        for value in values:
+            with refused(ValueError, name):
+                stloader.Loader(rows, **{"batch_size": 2, name: value})
+    with refused(ValueError, "rank"):
+        stloader.Loader(rows, 2, rank=2, world_size=2)
+    for fields in (), {}, ROWS, "a.npy", (rows, None):
+        with refused(ValueError, "field"):
+            stloader.Loader(fields, 2)
+    with refused(ValueError, "numpy"):
+        stloader.Loader(rows, 2, framework="numpy", device="cuda")
+    with refused(ValueError, "cupy"):
+        stloader.Loader(rows, 2, framework="cupy", device="cpu")
+
+
+@tap.test("a GPU that is not there is an error, never the CPU")
+def _():
+    with refused(RuntimeError):
+        stloader.Loader(rows, 2, device="cuda:999")
+
+
+@tap.test("wrong arguments of open and of views are refused")
+def _():
+    path = support.saved("a.npy", ROWS)
+    for source in None, 5, [path, 5], [], "a\0b", np.float32(1), np.array(1), np.array(["a"]):
+        with refused(ValueError):
+            stloader.open(source)
+    for options in {"offset": -1}, {"rows": -1}, {"rows": []}, {"key": 3}, {"format": "nope"}:
+        with refused(ValueError):
+            stloader.open(path, **options)
+    for options in {"key": "a"}, {"dtype": "int8"}, {"rows": 11}, {"offset": 0}:
+        with refused(ValueError):
+            stloader.open(ROWS, **options)
+    for index in [1, 2], np.arange(2), 1.5, True, slice(0, 1.5), slice(0, 5, 0), (1, 1), "a":
+        with refused(ValueError):
+            rows[index]
+    for index in 10, -11, (0, 0, 0), (..., ...), (slice(None), 2**70):
+        with refused(IndexError):
+            rows[index]
+    flat = rows.reshape(-1)
+    for call in (
+        lambda: flat.windows(0),
+        lambda: flat.windows(4, 0),
+        lambda: rows.windows(2),
+        lambda: rows.reshape(-2, 4),
+        lambda: rows.astype(None),
+        lambda: rows.view(">i4"),
+        lambda: rows.normalize(0, 1, scale=0),
+        lambda: rows.normalize(0, 1, axis=0),
+        lambda: rows.normalize(0, 1, axis=2),
+        lambda: rows.normalize([0] * 8, [1] * 3, axis=1),
+        lambda: rows.normalize([0] * 8, 1),
+        lambda: rows.normalize("a", 1),
+        lambda: rows.normalize([], [], axis=1),
+        lambda: rows.normalize(0, 1, dtype="int32"),
+        lambda: list(rows),
+    ):
+        with refused(ValueError):
+            call()
+
+
+@tap.test("dtypes may be names, or those of Python and NumPy")
+def _():
+    for dtype, name in (
+        (np.uint16, "uint16"),
+        ("<f2", "float16"),
+        (float, "float64"),
+        (bool, "bool"),
+    ):
+        tap.equal(rows.astype(dtype).dtype, name)
+    tap.equal(rows.astype(support.numpy_dtype("bfloat16")).dtype, "bfloat16")
+
+
+@tap.test("a batch has the structure of the fields")
+def _():
+    pair = collections.namedtuple("pair", "x y")
+    for make in tuple, list, pair._make:
+        batch = next(iter(loader_on("cpu", make([rows, rows[:, 1]]), 3)))
+        tap.equal(type(batch), type(make([0, 0])))
+        same(batch[1], ROWS[:3, 1])
+    batch, ids = next(iter(loader_on("cpu", {"b": rows, "a": rows[:, 1]}, 3, with_index=True)))
+    tap.equal(list(batch), ["b", "a"])
+    same(batch["b"], ROWS[:3])
+    same(ids, np.arange(3))
+    tap.equal(len(next(iter(loader_on("cpu", (rows,), 3)))), 1)
+
+
+@tap.test("a loader has DataLoader's attributes, and stats that outlast it")
+def _():
+    path = support.saved("a.npy", ROWS)
+    with loader_on("cpu", (stloader.open(path), rows), 4, memory="64MiB", io="pread") as loader:
+        tap.equal((len(loader), len(loader.dataset), loader.batch_size), (3, 10, 4))
+        tap.equal(len(list(loader)), 3)
+    stats = loader.stats()
+    tap.equal((stats["bytes_delivered"], stats["device"]), (2 * ROWS.nbytes, "cpu"))
+    assert stats["bytes_read"] >= ROWS.nbytes, stats
+    assert {"io", "read_requests", "wait_seconds"} <= set(stats), stats
+    with refused(RuntimeError, "closed"):
+        iter(loader)
+
+
+@tap.test("arrays and loaders can be pickled, as for a spawned process")
+def _():
+    view = stloader.open(support.saved("a.npy", ROWS))[2:, ::2].normalize(1, 2)
+    loader = loader_on("cpu", (view, rows[2:]), 3)
+    next(iter(loader))
+    x, y = next(iter(pickle.loads(pickle.dumps(loader))))
+    same(x, (ROWS[5:8, ::2].astype("f4") - 1) / 2)
+    same(y, ROWS[5:8])
+
+
+@tap.test("a missing package is named")
+def _():
+    source = """
+        import sys, numpy, stloader
+        sys.modules["ml_dtypes"] = sys.modules["torch"] = None
+        rows = stloader.open(numpy.zeros(4)).astype("bfloat16")
+        for framework in "numpy", "torch":
+            try:
+                iter(stloader.Loader(rows, 2, framework=framework))
+            except stloader.Error as error:
+                print(error.name, isinstance(error, ImportError))
+    """
+    tap.equal(support.run_python(source).stdout, "ml_dtypes True\ntorch True\n")
+
+
+tap.done()
