@@ -8,14 +8,16 @@
 
 void put(struct bytes *to, const void *data, size_t size)
 {
-    uint8_t *grown = realloc(to->data, to->size + size + 1);
-    if (!grown)
+    if (!to->data || to->size + size >= to->capacity) {
+        to->capacity = 2 * (to->size + size) + 1;
+        to->data = realloc(to->data, to->capacity);
+    }
+    if (!to->data)
         abort();
     if (data)
-        memcpy(grown + to->size, data, size);
+        memcpy(to->data + to->size, data, size);
     else
-        memset(grown + to->size, 0, size);
-    to->data = grown;
+        memset(to->data + to->size, 0, size);
     to->size += size;
     to->data[to->size] = '\0';
 }

@@ -19,6 +19,7 @@
 struct bytes {
     uint8_t *data;
     size_t size;
+    size_t capacity;
 };
 
 /* NULL appends zeros. */
