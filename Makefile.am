@@ -1,10 +1,9 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -include config.h -I$(srcdir)/include
+AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/kernels \
+	$(URING_CFLAGS) $(JANSSON_CFLAGS) $(ZLIB_CFLAGS)
 # Contraction would make conversions differ between the CPU and the GPU.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -ftree-vectorize $(WARNINGS)
-INTERNAL_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/lib -I$(srcdir)/kernels \
-	$(URING_CFLAGS) $(JANSSON_CFLAGS) $(ZLIB_CFLAGS)
 
 bin_PROGRAMS =
 check_PROGRAMS =
@@ -26,7 +25,6 @@ libstloader_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/lib/
 EXTRA_libstloader_la_DEPENDENCIES = lib/stloader.map
 
 noinst_LTLIBRARIES = libinternal.la
-libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
 libinternal_la_LIBADD = $(URING_LIBS) $(JANSSON_LIBS) $(ZLIB_LIBS)
 libinternal_la_SOURCES = \
 	kernels/element.h \
@@ -90,7 +88,7 @@ libinternal_la_SOURCES = \
 ## The kernels, embedded as an array so that libtool sees only C.
 
 KERNEL_FILES = kernels/gather.cu kernels/vector.cuh
-nodist_libinternal_la_SOURCES = kernel_image.c
+nodist_libstloader_la_SOURCES = kernel_image.c
 EXTRA_DIST += $(KERNEL_FILES) build-aux/embed.sh
 CLEANFILES += kernel_image.c kernels.fatbin
 
@@ -108,8 +106,34 @@ kernel_image.c: $(KERNEL_IMAGE) build-aux/embed.sh config.status
 ## Tests. Each is a stand-alone program or script that prints TAP.
 
 check_LTLIBRARIES += t/libtest.la
-t_libtest_la_SOURCES = t/lib/tap.c t/lib/tap.h
-LDADD = t/libtest.la libstloader.la
+t_libtest_la_SOURCES = \
+	t/lib/dataset.c t/lib/dataset.h \
+	t/lib/gpu.c t/lib/gpu.h \
+	t/lib/reference.c t/lib/reference.h \
+	t/lib/tap.c t/lib/tap.h
+if HAVE_NVCC
+nodist_t_libtest_la_SOURCES = kernel_image.c
+else
+t_libtest_la_SOURCES += t/lib/no_kernels.c
+endif
+LDADD = t/libtest.la
+t_libtest_la_LIBADD = libinternal.la
+
+# The test driver is a plain program as far as automake knows, to give it the real one's name.
+check_PROGRAMS += t/driver/libcuda.so.1
+t_driver_libcuda_so_1_SOURCES = \
+	t/driver/context.c t/driver/driver.h t/driver/kernel.c t/driver/memory.c t/driver/stream.c
+t_driver_libcuda_so_1_CFLAGS = $(AM_CFLAGS) -fPIC -DT_DRIVER_INSIDE
+t_driver_libcuda_so_1_LDFLAGS = -Xcompiler -shared -Wl,-soname,libcuda.so.1 \
+	-Wl,-Bsymbolic -Wl,--exclude-libs,ALL
+t_driver_libcuda_so_1_LDADD = libinternal.la
+
+C_TESTS = \
+	t/t2000-loader.t \
+	t/t2100-kernels.t \
+	t/t2200-lifetimes.t
+check_PROGRAMS += $(C_TESTS)
+TESTS += $(C_TESTS)
 
 TEST_EXTENSIONS = .t .sh .py
 T_LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(srcdir)/build-aux/tap-driver.sh

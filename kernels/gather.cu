@@ -14,7 +14,7 @@ struct Item {
     uint32_t count; /* elements; 0 past the end */
 };
 
-extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS, 2)
+extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
     stl_gather(const stl_gather_launch launch)
 {
     __shared__ stl_program program;

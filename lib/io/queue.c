@@ -7,8 +7,8 @@
 #include "base/math.h"
 #include "base/system.h"
 
-/* Enough to keep a disk busy. A batch's reads wait behind those made ahead, which so get less. */
-static const uint64_t most_bytes_in_flight[STL_PRIORITIES] = {64 * STL_MIB, 48 * STL_MIB};
+/* Of each priority: enough to keep a disk busy. */
+#define MOST_BYTES_IN_FLIGHT (64 * STL_MIB)
 
 #define MOST_FRUITLESS_ATTEMPTS 1000
 
@@ -32,6 +32,7 @@ static void drop_reads(struct stl_job *job)
 
 void stl_queue_add(struct stl_queue *queue, struct stl_job *job, enum stl_priority priority)
 {
+    job->priority = priority;
     job->started = 0;
     job->unfinished = job->count;
     job->bytes = 0;
@@ -70,8 +71,7 @@ static void attempt(struct stl_queue *queue, struct stl_flight *flight)
 }
 
 /* Returns 1 if the read is finished already, 0 if it is in flight, and -EAGAIN if it must wait. */
-static int start_read(struct stl_queue *queue, struct stl_job *job, uint64_t byte_limit,
-                      stl_error *err)
+static int start_read(struct stl_queue *queue, struct stl_job *job, stl_error *err)
 {
     const struct stl_read *read = &job->reads[job->started];
     if (queue->trace && !job->started)
@@ -81,7 +81,11 @@ static int start_read(struct stl_queue *queue, struct stl_job *job, uint64_t byt
         finish_read(queue, job, read->needed);
         return 1;
     }
-    if (!queue->free_flights || queue->bytes_in_flight >= byte_limit)
+    /* While both priorities have reads to start, neither takes more than half of the queue. */
+    struct stl_traffic *traffic = &queue->traffic[job->priority];
+    const bool contested = queue->waiting[STL_FOR_BATCH] && queue->waiting[STL_AHEAD];
+    if (!queue->free_flights || traffic->bytes >= MOST_BYTES_IN_FLIGHT ||
+        (contested && traffic->reads >= STL_QUEUE_DEPTH / 2))
         return -EAGAIN;
     int rc = stl_files_acquire(queue->files, read->file, err);
     if (rc < 0)
@@ -91,7 +95,8 @@ static int start_read(struct stl_queue *queue, struct stl_job *job, uint64_t byt
     queue->free_flights = flight->next_free;
     *flight = (struct stl_flight){.read = *read, .job = job};
     queue->in_flight++;
-    queue->bytes_in_flight += read->length;
+    traffic->reads++;
+    traffic->bytes += read->length;
     attempt(queue, flight);
     return 0;
 }
@@ -102,9 +107,11 @@ static int start_reads(struct stl_queue *queue, stl_error *err)
     for (int priority = 0; priority < STL_PRIORITIES; priority++)
         while (queue->first[priority]) {
             struct stl_job *job = queue->first[priority];
-            int rc = start_read(queue, job, most_bytes_in_flight[priority], err);
+            int rc = start_read(queue, job, err);
+            if (rc == -EAGAIN)
+                break;
             if (rc < 0)
-                return rc == -EAGAIN ? finished : rc;
+                return rc;
             finished += rc;
             queue->waiting[priority]--;
             if (++job->started == job->count) {
@@ -119,7 +126,8 @@ static void land(struct stl_queue *queue, struct stl_flight *flight)
 {
     flight->read.file->users--;
     queue->in_flight--;
-    queue->bytes_in_flight -= flight->read.length;
+    queue->traffic[flight->job->priority].reads--;
+    queue->traffic[flight->job->priority].bytes -= flight->read.length;
     flight->next_free = queue->free_flights;
     queue->free_flights = flight;
 }

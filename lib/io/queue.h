@@ -14,6 +14,8 @@ struct stl_read {
     uint32_t needed; /* the rest may lie beyond the file's end */
 };
 
+enum stl_priority { STL_FOR_BATCH, STL_AHEAD, STL_PRIORITIES };
+
 /* Reads that are waited for together. */
 struct stl_job {
     struct stl_read *reads; /* owned; freed once all are started */
@@ -21,14 +23,13 @@ struct stl_job {
     uint8_t *buffer;
     uint64_t batch; /* for the trace */
 
+    enum stl_priority priority;
     size_t started;
     size_t unfinished;
     uint64_t bytes;
     uint64_t begin_ns;
     struct stl_job *next;
 };
-
-enum stl_priority { STL_FOR_BATCH, STL_AHEAD, STL_PRIORITIES };
 
 struct stl_flight {
     struct stl_transfer transfer; /* first, so that it leads back here */
@@ -37,6 +38,12 @@ struct stl_flight {
     uint32_t done;
     uint32_t fruitless; /* attempts in a row that brought nothing */
     struct stl_flight *next_free;
+};
+
+/* What is in flight. */
+struct stl_traffic {
+    size_t reads;
+    uint64_t bytes;
 };
 
 struct stl_queue {
@@ -51,7 +58,7 @@ struct stl_queue {
     struct stl_flight flights[STL_QUEUE_DEPTH];
     struct stl_flight *free_flights;
     size_t in_flight;
-    uint64_t bytes_in_flight;
+    struct stl_traffic traffic[STL_PRIORITIES];
 
     _Atomic uint64_t bytes_read;
     _Atomic uint64_t requests;

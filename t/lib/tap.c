@@ -115,6 +115,14 @@ void tap_must(int64_t rc, const stl_error *err, const char *file, int line)
     exit(tap_done());
 }
 
+void *must_allocate(size_t bytes)
+{
+    void *memory = calloc(bytes + 1, 1);
+    if (!memory)
+        abort();
+    return memory;
+}
+
 int tap_done(void)
 {
     printf("1..%d\n", points);

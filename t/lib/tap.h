@@ -28,6 +28,9 @@ void tap_note(const char *format, ...) TAP_PRINTF(1, 2);
 #define TAP_MUST(rc, err) tap_must(rc, err, __FILE__, __LINE__)
 void tap_must(int64_t rc, const stl_error *err, const char *file, int line);
 
+/* Zeroed memory, for free(); ends the test if there is none. */
+void *must_allocate(size_t bytes);
+
 /* Prints the plan, and returns the exit status. */
 int tap_done(void);
 
