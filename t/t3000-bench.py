@@ -14,30 +14,19 @@ import random
 import signal
 import struct
 import subprocess
-import tempfile
 import time
-import traceback
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[1]
-BUILD = Path(os.environ.get("STL_BUILD_DIR", SOURCE / "build")).resolve()
-MANUAL = SOURCE / "docs" / "bench.md"
-BENCH = BUILD / "stloader-bench"
-FAULTY = BUILD / "t" / "faulty-bench"
-FAKE_DRIVER = BUILD / "t" / "driver"
+from lib import tap
+
+MANUAL = (tap.ROOT / "docs" / "bench.md").read_text()
+BENCH = tap.BUILD / "stloader-bench"
+FAULTY = tap.BUILD / "t" / "faulty-bench"
+FAKE_DRIVER = tap.BUILD / "t" / "driver"
 QUICK = ["--seconds", "0.03"]
 NO_STEP = [*QUICK, "--step-ms", "0"]
 RAW = ["rows.raw", "--dtype", "uint8", "--row-shape", "10,10", "--offset", "16"]
 ROWS = 1001
-TESTS = []
-
-
-class MissingError(Exception):
-    """Names a prerequisite that this machine lacks."""
-
-
-def test(function):
-    TESTS.append(function)
 
 
 def run(*args, program=BENCH, **environment):
@@ -85,19 +74,22 @@ def write_npy(name, descr, shape, item_bytes, *, fortran=False):
     return name
 
 
-@test
-def help_and_version():
+os.chdir(tap.path("."))
+Path("rows.raw").write_bytes(noise(16 + 100 * ROWS))
+
+
+@tap.test("help and version")
+def _():
     done = run("--help")
     assert done.returncode == 0
-    manual = MANUAL.read_text()
     flags = {word.rstrip(",") for word in done.stdout.split() if word.startswith("--")}
     assert "--shuffle-window" in flags
-    assert not [flag for flag in flags if f"`{flag}" not in manual]
+    assert not [flag for flag in flags if f"`{flag}" not in MANUAL]
     assert run("--version").stdout.startswith("stloader-bench ")
 
 
-@test
-def wrong_usage_exits_with_2():
+@tap.test("wrong usage exits with 2")
+def _():
     for words, *args in [
         ('"--nonsense"', "--nonsense"),
         ('"-x"', "-x"),
@@ -128,8 +120,8 @@ def wrong_usage_exits_with_2():
         fails(2, words, run(*args))
 
 
-@test
-def failures_exit_with_1_and_name_the_cause():
+@tap.test("failures exit with 1 and name the cause")
+def _():
     fails(1, "absent.npy", run("absent.npy"))
     fails(1, "nothing to measure", run(write_npy("empty.npy", "<f4", (0, 3), 4)))
     fails(1, "nowhere", run("--dir", "nowhere"))
@@ -150,8 +142,8 @@ def check_overlap(result):
     near(result["step_ms"], 1000 * runs["compute_seconds"] / runs["batches"])
 
 
-@test
-def figures_agree_with_each_other():
+@tap.test("figures agree with each other")
+def _():
     result = on_cpu(*RAW, *QUICK, "--step-ms", "2")
     has(result, device="cpu", step="sleep", dataset_rows=ROWS, row_bytes=100, verified_rows=0)
     check_overlap(result)
@@ -160,12 +152,11 @@ def figures_agree_with_each_other():
     near(result["ceiling_ratio"], result["bytes_per_s"] / result["ceiling_bytes_per_s"])
     assert result["cpu_cores"] > 0
     assert result["peak_rss_bytes"] > 2**20
-    manual = MANUAL.read_text()
-    assert not [word for word in [*result, result["bottleneck"]] if f"`{word}`" not in manual]
+    assert not [word for word in [*result, result["bottleneck"]] if f"`{word}`" not in MANUAL]
 
 
-@test
-def each_order_has_its_own_ceiling():
+@tap.test("each order has its own ceiling")
+def _():
     for shuffle, kind in ("none", "sequential"), ("full", "random"), ("block", "sequential"):
         result = on_cpu(*RAW, *QUICK, "--io", "pread", "--no-sweep", "--shuffle", shuffle, "--cold")
         has(result, io="pread", shuffle=shuffle, ceiling_kind=kind, steady_state=True, cold=True)
@@ -175,14 +166,14 @@ def each_order_has_its_own_ceiling():
     has(result, io="resident", ceiling_kind="memcpy", read_amplification=0, overlap=None)
 
 
-@test
-def whole_epochs_are_timed_and_verified():
+@tap.test("whole epochs are timed and verified")
+def _():
     result = on_cpu(*RAW, "--epochs", "3", "--verify", "--step-ms", "0", "--io", "resident")
     has(result, rows=3 * ROWS, verified_rows=3 * ROWS, verified_epochs=3, steady_state=False)
 
 
-@test
-def verify_accepts_every_layout():
+@tap.test("verify accepts every layout")
+def _():
     Path("rows.fvecs").write_bytes((struct.pack("<i", 3) + noise(12)) * 9)
     Path("rows.gz").write_bytes(gzip.compress(Path(write_npy("z", "<i2", (70, 3), 2)).read_bytes()))
     write_npy("part-1.npy", "<u4", (5, 7), 4)
@@ -209,8 +200,8 @@ def run_faulty(fault, row, *args):
     return run(*args, program=FAULTY, FAULT=fault, FAULT_ROW=str(row))
 
 
-@test
-def verify_catches_a_faulty_loader():
+@tap.test("verify catches a faulty loader")
+def _():
     assert run_faulty("none", 700, *RAW).returncode == 0
     fails(1, "wrong bytes in row 700\n", run_faulty("bit", 700, *RAW))
     in_order = *RAW, "--shuffle", "none"
@@ -220,8 +211,8 @@ def verify_catches_a_faulty_loader():
     fails(1, "row id -1", run_faulty("range", 700, *RAW))
 
 
-@test
-def verify_samples_a_dataset_too_large_for_an_epoch():
+@tap.test("verify samples a dataset too large for an epoch")
+def _():
     with Path("sparse.raw").open("wb") as file:
         file.write(noise(4096))
         file.truncate(100 * 2**33)
@@ -233,8 +224,8 @@ def verify_samples_a_dataset_too_large_for_an_epoch():
     fails(1, "wrong bytes in row 0\n", run_faulty("bit", 0, *args))
 
 
-@test
-def generated_data_is_removed():
+@tap.test("generated data is removed")
+def _():
     Path("scratch").mkdir()
     small = "--dir", "scratch", "--size", "1MiB", "--dtype", "float32", "--row-shape", "5x5"
     for layout in ("--format", "npy"), ("--offset", "7"):
@@ -255,8 +246,30 @@ def generated_data_is_removed():
         assert not os.listdir("scratch")
 
 
-@test
-def text_report_and_trace():
+@tap.test("--cold evicts its own input, and no other file")
+def _():
+    def is_cached(name):
+        with open(name, "rb", buffering=0) as file, contextlib.suppress(OSError):
+            return os.preadv(file.fileno(), [bytearray(1)], 2**19, os.RWF_NOWAIT) == 1
+        return False
+
+    names = [write_npy(name, "|u1", (256, 4096), 1) for name in ("in.npy", "other.npy", "try.npy")]
+    with open("try.npy", "rb") as file:
+        os.fdatasync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if [is_cached(name) for name in names] != [True, True, False]:
+        raise tap.Missing("page_cache", "this file system does not evict, or does not tell")
+    done = run("in.npy", *NO_STEP, "--device", "cpu", "--io", "direct", "--verify")
+    if "cannot work" in done.stderr:
+        raise tap.Missing("io_uring", done.stderr.strip())
+    assert is_cached("in.npy")
+    on_cpu("in.npy", *NO_STEP, "--io", "direct", "--verify", "--cold")
+    assert not is_cached("in.npy")
+    assert is_cached("other.npy")
+
+
+@tap.test("text report and trace")
+def _():
     done = run(*RAW, *QUICK, "--device", "cpu", "--io", "pread", "--trace", "trace.json")
     assert (done.returncode, done.stderr) == (0, ""), done
     labels = {line.split()[0] for line in done.stdout.splitlines() if line}
@@ -271,12 +284,12 @@ def text_report_and_trace():
     assert all(0 <= gathered[step["args"]["batch"]] <= step["ts"] for step in steps)
 
 
-@test
-def progress_shows_on_a_terminal():
+@tap.test("progress shows on a terminal")
+def _():
     try:
         ours, theirs = pty.openpty()
     except OSError as error:
-        raise MissingError("pty") from error
+        raise tap.Missing("pty", str(error)) from error
     command = [BENCH, *RAW, *QUICK, "--device", "cpu", "--json"]
     shown = b""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs) as process:
@@ -304,37 +317,17 @@ def check_gpu(device, **environment):
     return True
 
 
-@test
-def on_the_test_driver():
+@tap.test("on the test driver")
+def _():
     path = ":".join(filter(None, [str(FAKE_DRIVER), os.environ.get("LD_LIBRARY_PATH")]))
     if not (FAKE_DRIVER / "libcuda.so.1").exists() or not check_gpu("cuda:1", LD_LIBRARY_PATH=path):
-        raise MissingError("test_driver")
+        raise tap.Missing("kernels", "the test driver or the kernels were not built")
 
 
-@test
-def on_a_gpu():
+@tap.test("on a GPU")
+def _():
     if not check_gpu("cuda:0"):
-        raise MissingError("cuda")
+        raise tap.Missing("cuda", "there is no usable GPU")
 
 
-def main():
-    required = os.environ.get("STL_TEST_REQUIRE", "").split(",")
-    Path("rows.raw").write_bytes(noise(16 + 100 * ROWS))
-    print(f"1..{len(TESTS)}")
-    for number, function in enumerate(TESTS, 1):
-        title = f"{number} - {function.__name__.replace('_', ' ')}"
-        try:
-            function()
-            print("ok", title)
-        except MissingError as error:
-            needed = str(error) in required
-            print(f"not ok {title}: no {error}" if needed else f"ok {title} # SKIP no {error}")
-        except (AssertionError, LookupError, OSError, ValueError, subprocess.SubprocessError):
-            print("not ok", title)
-            print("".join(f"# {line}\n" for line in traceback.format_exc().splitlines()), end="")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        main()
+tap.done()
