@@ -42,7 +42,7 @@ def host_ids(ids: Any) -> NDArray[Any]:
             f"a batch's row ids must be a 1-D sequence, but their shape is {array.shape}"
         )
     if array.dtype in (np.int32, np.int64):
-        return np.require(array, requirements="CA")
+        return np.require(array, requirements=["C", "A"])
     if array.size and array.dtype.kind in "ufO":  # how NumPy holds integers beyond int64
         for value in [array.max()] if array.dtype.kind == "u" else ids:
             if isinstance(value, numbers.Integral) and abs(int(value)) > INT64_MAX:

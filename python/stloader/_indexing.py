@@ -65,7 +65,7 @@ def _position(entry: Any, length: int) -> int:
         position = operator.index(entry)
     except TypeError:
         position = None
-    if position is None or isinstance(entry, bool) or getattr(entry, "ndim", 0):
+    if position is None or isinstance(entry, bool) or getattr(entry, "ndim", 0) != 0:
         raise InvalidTypeError(
             f"{reprlib.repr(entry)} is no index of an Array, which takes integers, slices, ..., "
             "None or a member's name: to pick rows by id, give the Loader a batch_sampler"

@@ -57,7 +57,8 @@ def _file_error_class(builtin: type[OSError]) -> type[FileError]:
 
 
 def _file_error(*args: Any) -> FileError:
-    return _file_error_class(type(OSError(*args)))(*args)
+    builtin: type = type(OSError(*args))  # which chooses the subclass
+    return _file_error_class(builtin)(*args)
 
 
 _IO_KIND = 3

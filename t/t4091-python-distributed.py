@@ -1,0 +1,62 @@
+#!/usr/bin/env python3
+"""Two processes under torchrun, with gloo on the loopback interface."""
+
+import json
+import socket
+import sys
+import textwrap
+
+from lib import support, tap
+from lib.support import np, stloader
+
+torch = tap.need_for_all(lambda: tap.need("torch"))
+
+
+def torchrun(processes, *command):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    support.run([*launcher, *command], **environment)
+
+
+@tap.test("a loader made before the process group takes its rank from it, and keeps its state")
+def _():
+    source = """
+        import json, sys, numpy, stloader, torch.distributed as dist
+        loader = stloader.Loader(stloader.open(numpy.arange(100)), 5, shuffle=True)
+        loader.load_state_dict(json.loads(sys.argv[1]))
+        dist.init_process_group("gloo")
+        with open(f"{sys.argv[0]}.{dist.get_rank()}", "w") as file:
+            json.dump([len(loader), [batch.tolist() for batch in loader]], file)
+        dist.destroy_process_group()
+    """
+    tap.path("ranks.py").write_text(textwrap.dedent(source))
+    whole = support.loader_on("cpu", stloader.open(np.arange(100)), 10, shuffle=True, seed=7)
+    whole.set_epoch(2)
+    batches = iter(whole)
+    next(batches)
+    torchrun(2, tap.path("ranks.py"), json.dumps(whole.state_dict()))
+    rest = [batch.tolist() for batch in batches]
+    for rank in 0, 1:
+        expected = [batch[5 * rank : 5 * rank + 5] for batch in rest]
+        tap.equal(json.loads(tap.path(f"ranks.py.{rank}").read_text()), [10, expected])
+
+
+@tap.test("the example, stopped on two ranks and resumed on one, ends with an unbroken run's model")
+def _():
+    example = tap.ROOT / "examples" / "distributed.py"
+    torchrun(2, example, tap.path("unbroken"))
+    torchrun(2, example, tap.path("resumed"), "--stop-after", 25)
+    tap.equal(torch.load(tap.path("resumed/checkpoint.pt"))["step"], 25)
+    torchrun(1, example, tap.path("resumed"))
+    unbroken, resumed = (
+        torch.load(tap.path(f"{n}/checkpoint.pt")) for n in ("unbroken", "resumed")
+    )
+    tap.equal((resumed["step"], resumed["loader"]["epoch"]), (60, unbroken["loader"]["epoch"]))
+    torch.testing.assert_close(resumed["model"], unbroken["model"], atol=1e-5, rtol=0)
+
+
+tap.done()
