@@ -38,7 +38,7 @@ enum {
     BLOCK_THREADS = 256,
     /* Some tens of microseconds on a full multiprocessor. As with a model's kernels, other work
      * gets its turn only when a block ends. */
-    BLOCK_ITERATIONS = 2048
+    BLOCK_ITERATIONS = 1024
 };
 
 /* The result is stored unless `sink` is NULL, which the compiler cannot know, so the loop stays. */
