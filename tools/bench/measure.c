@@ -2,9 +2,11 @@
 
 #include "serial.h"
 
-/* A disk's speed drifts from second to second, so runs that are compared take short turns. */
-#define ROUND_SECONDS 0.5
-#define MAX_ROUNDS 20
+/* A disk's speed drifts from second to second, so runs that are compared take turns. But each
+ * run's ends are uncertain by a batch or two, so more time makes rounds longer, not more. */
+#define ROUND_SECONDS 1.0
+#define MAX_ROUNDS 5
+#define TRACE_SECONDS 0.5
 
 static int open_ceilings(struct bench *bench, struct measurements *measured)
 {
@@ -29,7 +31,7 @@ static int open_ceilings(struct bench *bench, struct measurements *measured)
 static int sample_ceilings(struct measurements *measured, double seconds)
 {
     progress("the ceiling", (double)measured->ceiling.samples / (measured->rounds + 1));
-    seconds = fmin(seconds, 2 * ROUND_SECONDS);
+    seconds = fmin(seconds, ROUND_SECONDS);
     int rc = ceiling_sample(&measured->ceiling, seconds);
     if (rc == 0 && measured->sweep_ceiling.kind == CEILING_SEQUENTIAL)
         rc = ceiling_sample(&measured->sweep_ceiling, seconds / 2);
@@ -72,7 +74,10 @@ static int time_overlap(struct runner *runner, struct run_totals load, double se
     if (step_set_length(&bench->step, step) < 0)
         return -1;
 
-    struct run_plan plan = {.activity = "loading alone", load.batches, INFINITY};
+    struct run_plan plan = {.activity = "loading alone",
+                            .batches = load.batches,
+                            .seconds = INFINITY,
+                            .amplification = read_amplification(bench, &load)};
     /* As many long steps as there were quick loads would take far more than the time given. */
     double affordable = ceil(seconds / fmax(step, bench->step.overhead));
     if (!bench->options->epochs && (double)load.batches > 2 * affordable) {
@@ -130,7 +135,7 @@ int measure(struct bench *bench, struct measurements *measured)
     ceiling_close(&measured->ceiling);
     ceiling_close(&measured->sweep_ceiling);
     if (rc == 0 && options->step_seconds != 0)
-        rc = serial_measure(bench, options->seconds, &measured->serial);
+        rc = serial_measure(bench, 2 * options->seconds, &measured->serial);
     return rc;
 }
 
@@ -140,7 +145,7 @@ int measure_trace(struct bench *bench, const struct measurements *measured, stru
         .bench = bench, .from_creation = bench_uses(bench, "sweep"), .trace = trace};
     const struct run_plan plan = {.activity = "tracing",
                                   .batches = 1000,
-                                  .seconds = fmin(bench->options->seconds, ROUND_SECONDS),
+                                  .seconds = fmin(bench->options->seconds, TRACE_SECONDS),
                                   .with_step = measured->pipeline.batches != 0};
     struct run_totals totals;
     int rc = runner_run(&runner, &plan, &totals);

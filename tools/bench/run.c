@@ -1,6 +1,6 @@
 /* A loader that has been left alone is far ahead, and would flatter a short run. So each run gets a
- * new loader, which also leaves the disk and the memory free between runs, and its clock starts
- * when the consumer has just had to wait for a batch. */
+ * new loader, which also leaves the disk and the memory free between runs, and whatever that has
+ * read ahead when the clock starts, it must have read ahead again before the clock stops. */
 #include "run.h"
 
 #include <math.h>
@@ -98,14 +98,10 @@ static int reach_window(struct run *run, double deadline)
 
 /* Takes batches as fast as they come, until the loader has used each of its buffers once. It cannot
  * get ahead meanwhile unless it would stay so. */
-static int lead_in(struct run *run)
+static int use_buffers(struct run *run, double longest)
 {
     const struct bench *bench = run->bench;
-    if (bench_warms_cache(bench))
-        return 0;
-    if (wait_until_resident(run) < 0)
-        return -1;
-    double start = now(), longest = fmin(bench->options->seconds, 1);
+    double start = now();
     if (bench_uses(bench, "blocks"))
         return reach_window(run, start + longest);
     uint64_t buffers = (uint64_t)bench->options->loader.prefetch + 6;
@@ -113,6 +109,21 @@ static int lead_in(struct run *run)
         if (take_batch(run, true) < 0)
             return -1;
     return 0;
+}
+
+static int lead_in(struct run *run, bool with_step)
+{
+    double longest = fmin(run->bench->options->seconds, 1);
+    if (bench_warms_cache(run->bench))
+        return 0;
+    if (wait_until_resident(run) < 0 || use_buffers(run, longest) < 0)
+        return -1;
+    /* A loop that starts with nothing in reserve stalls until it has enough to ride out the disk's
+     * jitter. A training run pays that once, so no round should. */
+    for (double end = now() + longest / 3; with_step && now() < end;)
+        if (take_step(run) < 0 || take_batch(run, false) < 0)
+            return -1;
+    return wait_until_filled(run->batch);
 }
 
 /* Waits until the loader has read `bytes` in all, and returns when that was. Gives up on a loader
@@ -175,7 +186,7 @@ static int time_steady(struct run *run, const struct run_plan *plan, struct run_
 {
     const struct bench *bench = run->bench;
     stl_loader *loader = run->runner->loader;
-    if (lead_in(run) < 0)
+    if (lead_in(run, plan->with_step) < 0)
         return -1;
 
     stl_loader_stats before = stats_of(loader);
@@ -183,7 +194,9 @@ static int time_steady(struct run *run, const struct run_plan *plan, struct run_
     if (consume(run, plan, start, totals) < 0)
         return -1;
     /* Rows that were read before the clock started are paid for by as many read ahead now. */
-    uint64_t owed = bench_from_memory(bench) ? 0 : totals->rows * bench->dataset.row_bytes;
+    double delivered = (double)totals->rows * (double)bench->dataset.row_bytes;
+    uint64_t owed =
+        bench_from_memory(bench) ? 0 : (uint64_t)(delivered * fmax(plan->amplification, 1));
     totals->seconds = wait_for_reads(loader, before.bytes_read + owed) - start;
     totals->cpu_seconds = cpu_seconds() - cpu_start;
     stl_loader_stats after = stats_of(loader);

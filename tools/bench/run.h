@@ -22,6 +22,7 @@ struct run_plan {
     uint64_t batches;
     double seconds;
     bool with_step;
+    double amplification; /* bytes read for each one delivered, where an earlier run has shown it */
 };
 
 struct run_totals {
@@ -32,6 +33,11 @@ struct run_totals {
     uint64_t bytes_read;
     uint64_t read_requests;
 };
+
+static inline double read_amplification(const struct bench *bench, const struct run_totals *totals)
+{
+    return (double)totals->bytes_read / (double)totals->rows / (double)bench->dataset.row_bytes;
+}
 
 int runner_run(struct runner *runner, const struct run_plan *plan, struct run_totals *totals);
 void runner_close(struct runner *runner);

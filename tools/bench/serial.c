@@ -51,7 +51,9 @@ static int time_batches(struct control *control, uint64_t count, bool with_step,
     return 0;
 }
 
-/* With no queue to drain, the three runs can take turns every few batches. */
+/* With no queue to drain, the three runs can take turns every few batches. A
+ * pair of loads alone then follows as much idle time as a pair with steps holds, so a disk that
+ * saves up credit favours neither. */
 static int take_turns(struct control *control, double seconds, struct overlap *runs)
 {
     enum { TURN_BATCHES = 2 };
