@@ -174,7 +174,7 @@ def check_chain(seed, device):
             computed |= step in COMPUTING_STEPS
             try:
                 array = make(array)
-            except ValueError as error:
+            except stloader.InvalidValueError as error:
                 return f"{text}: {error}"
             tap.equal((array.shape, array.dtype), (values.shape, values.dtype.name))
         io = rng.choice(["auto", "pread"])

@@ -114,7 +114,8 @@ def _():
     running = iter(loader)
     next(running)
     loader.set_epoch(5)  # in mid-epoch it is for the next iter
-    tap.equal((lists(running), lists(loader)), (epochs[3][1:], epochs[5]))
+    tap.equal(lists(running), epochs[3][1:])
+    tap.equal((loader.state_dict()["epoch"], lists(loader)), (5, epochs[5]))
 
 
 @test_on_devices("a state saved after any batch goes on exactly")

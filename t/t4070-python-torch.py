@@ -53,6 +53,7 @@ def fit(device, epochs, checkpoint=None):
     """Returns the ids of each training batch, and the checkpoint after the sixth step."""
     lightning, seen = tap.need("lightning"), []
     logging.disable(logging.INFO)
+    warnings.filterwarnings("ignore", module="lightning")
 
     class Model(lightning.LightningModule):
         def __init__(self):
@@ -85,11 +86,7 @@ def fit(device, epochs, checkpoint=None):
     training = stloader.Loader(
         rows.astype("float32"), 25, shuffle=True, with_index=True, device=device
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        trainer.fit(
-            Model(), training, stloader.Loader(rows, 50, device=device), ckpt_path=checkpoint
-        )
+    trainer.fit(Model(), training, stloader.Loader(rows, 50, device=device), ckpt_path=checkpoint)
     return seen, folder / "step=6.ckpt"
 
 

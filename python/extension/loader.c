@@ -200,6 +200,12 @@ static PyObject *wrap_batch(const struct loader_object *self, stl_batch *batch,
     return tensors;
 }
 
+/* A read that timed out has the same code, but is a failure. */
+static bool is_not_ready(int rc, const stl_error *err)
+{
+    return rc == -ETIMEDOUT && err->kind != STL_ERROR_IO;
+}
+
 /* Returns the tensors, an empty tuple at the end of an epoch, or None if it is time to ask again.
  */
 static PyObject *loader_next(PyObject *object, PyObject *args)
@@ -214,7 +220,7 @@ static PyObject *loader_next(PyObject *object, PyObject *args)
     struct call call;
     stl_batch *batch = NULL;
     int rc = stl_loader_next(self->loader, &batch, stream, 0, &call.err);
-    if (rc == -ETIMEDOUT) {
+    if (is_not_ready(rc, &call.err)) {
         if (!begin_call(&call, object))
             return NULL;
         rc = stl_loader_next(call.loader, &batch, stream, WAIT_SLICE_MS, &call.err);
@@ -224,7 +230,7 @@ static PyObject *loader_next(PyObject *object, PyObject *args)
         return wrap_batch(self, batch, stream_owner);
     if (rc == 0)
         return PyTuple_New(0);
-    return rc == -ETIMEDOUT ? Py_NewRef(Py_None) : raise_error(&call.err);
+    return is_not_ready(rc, &call.err) ? Py_NewRef(Py_None) : raise_error(&call.err);
 }
 
 static PyObject *loader_batches(PyObject *object, PyObject *Py_UNUSED(args))

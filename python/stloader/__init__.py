@@ -12,6 +12,7 @@ from stloader._streams import record_stream
 from stloader.errors import (
     DeviceError,
     Error,
+    ExportError,
     FileError,
     InvalidTypeError,
     InvalidValueError,
@@ -28,6 +29,7 @@ __all__ = [
     "DLPackTensor",
     "DeviceError",
     "Error",
+    "ExportError",
     "FileError",
     "InvalidTypeError",
     "InvalidValueError",

@@ -170,6 +170,10 @@ class Loader:
         if iterator := self._live_iterator():
             iterator.ended = True
 
+    def _move_to_chosen_epoch(self) -> None:
+        if self._next_epoch is not None and not self._live_iterator():
+            self._move(_core.Loader.set_epoch, self._next_epoch)
+
     def __iter__(self) -> Iterator[Any]:
         """Ends earlier iterators and starts an epoch: the next one, if a batch was handed out."""
         return self._iterate(None)
@@ -178,8 +182,7 @@ class Loader:
         pipeline = self._start()
         self._end_iterator()
         with pipeline.lock:
-            if self._next_epoch is not None:
-                self._move(_core.Loader.set_epoch, self._next_epoch)
+            self._move_to_chosen_epoch()
             pipeline.handle.begin_epoch()
         if self._batch_sampler is None:
             iterator = Epoch(pipeline)
@@ -228,6 +231,8 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed out so far: JSON-able, the same on all ranks."""
         self._refuse_sampler_state()
+        if self._last_answers is None:
+            self._move_to_chosen_epoch()
         return dict(json.loads(self._ask("save_state")))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -275,7 +280,7 @@ class Loader:
 
     @property
     def device(self) -> str | None:
-        """ "cpu" or "cuda:N"; None until the first `iter` settles it."""
+        """Such as "cpu" or "cuda:0"; None until the first `iter` settles it."""
         if self._pipeline is None:
             return None
         gpu = self._pipeline.framework.gpu
