@@ -144,3 +144,4 @@ AM_TESTS_ENVIRONMENT = export STL_BUILD_DIR='$(abs_builddir)';
 include formats.am
 include bench.am
 include python.am
+include faults.am

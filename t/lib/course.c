@@ -1,0 +1,106 @@
+#include "course.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static uint64_t member(const char *state, const char *key)
+{
+    const char *at = strstr(state, key);
+    return at ? strtoull(strchr(at, ':') + 1, NULL, 10) : 1;
+}
+
+static void enter_epoch(struct course *course, uint64_t epoch)
+{
+    course->place = (struct place){course->place.recipe, epoch, 0, course->options.world_size};
+    course->loaded = course->named = false;
+}
+
+void course_start(struct course *course, stl_loader *loader, const stl_loader_options *options,
+                  uint64_t rows)
+{
+    char state[STL_STATE_BYTES];
+    stl_error err;
+    TAP_MUST(stl_loader_save_state(loader, state, sizeof state, &err), &err);
+    *course = (struct course){.options = *options};
+    course->options.world_size += !options->world_size;
+    course->place.recipe =
+        (struct stl_recipe){options->shuffle, rows, options->seed, member(state, "block_rows"),
+                            member(state, "window_rows")};
+    enter_epoch(course, 0);
+}
+
+/* The rows of the global batch at a position; 0 if the epoch is over. */
+static uint64_t global_rows(const struct course *course, uint64_t position)
+{
+    const uint64_t whole = course->options.batch_size * course->options.world_size;
+    const uint64_t left = course->place.recipe.rows - position;
+    return left >= whole ? whole : course->options.drop_last ? 0 : left;
+}
+
+/* Deals the global batch at `first` out, and keeps this rank's share. `ids` may be NULL. */
+static uint64_t deal(const struct course *course, uint64_t first, int64_t *ids)
+{
+    const struct place *place = &course->place;
+    const uint64_t world = course->options.world_size, rows = global_rows(course, first);
+    const uint64_t share = (rows + world - 1) / world;
+    struct stl_order order;
+    stl_order_init(&order, &place->recipe, place->epoch, place->lanes);
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < (course->options.no_pad ? rows : share * world); i++) {
+        const uint64_t owner =
+            place->recipe.shuffle == STL_SHUFFLE_BLOCK ? (first + i) % world : i / share;
+        if (owner == course->options.rank && ids)
+            stl_order_ids(&order, (struct stl_span){(first + i) % place->recipe.rows, 1, 1},
+                          (uint64_t *)ids + count);
+        count += owner == course->options.rank;
+    }
+    return count;
+}
+
+uint64_t course_next(struct course *course, int64_t *ids)
+{
+    struct place *place = &course->place;
+    uint64_t count = deal(course, place->position, ids);
+    if (!count && (course->options.repeat || (course->ended && deal(course, 0, NULL)))) {
+        enter_epoch(course, place->epoch + 1);
+        count = deal(course, 0, ids);
+    }
+    place->position += global_rows(course, place->position);
+    course->ended = !count;
+    if (count) {
+        course->yielded = true;
+        course->loaded = course->named = false;
+    }
+    return count;
+}
+
+void course_begin_epoch(struct course *course)
+{
+    const uint64_t position = course->place.position;
+    const bool used_up = position && !global_rows(course, position);
+    if (course->yielded || (used_up && (course->ended || (course->loaded && !course->named))))
+        enter_epoch(course, course->place.epoch + 1);
+    course->yielded = course->ended = false;
+}
+
+void course_set_epoch(struct course *course, uint64_t epoch)
+{
+    if (course->loaded && epoch == course->place.epoch)
+        course->named = true;
+    else
+        enter_epoch(course, epoch);
+    course->yielded = course->ended = false;
+}
+
+void course_load(struct course *course, struct place place)
+{
+    *course = (struct course){.options = course->options, .place = place, .loaded = true};
+    if (!place.position)
+        course->place.lanes = course->options.world_size;
+}
+
+bool course_agrees(const struct course *course, const char *state)
+{
+    return member(state, "epoch") == course->place.epoch &&
+           member(state, "position") == course->place.position;
+}
