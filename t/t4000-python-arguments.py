@@ -120,6 +120,7 @@ def _():
         lambda: rows.normalize([], [], axis=1),
         lambda: rows.normalize(0, 1, dtype="int32"),
         lambda: list(rows),
+        lambda: np.asarray(rows),
     ):
         with refused(ValueError):
             call()

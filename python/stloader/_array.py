@@ -77,6 +77,9 @@ class Array:
     def __iter__(self) -> NoReturn:
         raise InvalidTypeError("an Array only describes rows: read them with stloader.Loader")
 
+    def __array__(self, *_args: object, **_keywords: object) -> NoReturn:
+        self.__iter__()
+
     def __getitem__(self, index: Any) -> Array:
         """NumPy's basic indexing, or a member of a structured dtype by name."""
         if isinstance(index, str):

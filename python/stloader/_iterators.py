@@ -12,7 +12,7 @@ from typing import Any
 
 from stloader import _core
 from stloader._fields import Fields
-from stloader._frameworks import Framework
+from stloader._frameworks import Framework, Tensors
 from stloader._ids import host_ids
 from stloader.errors import StateError
 
@@ -54,6 +54,13 @@ class Pipeline:
         atexit.unregister(_close_all)
         atexit.register(_close_all)
 
+    def batch_of(self, tensors: Tensors) -> Any:
+        converted = self.framework.convert(tensors)
+        if self.with_index:
+            ids = converted.pop()
+            return self.fields.arrange(converted), ids
+        return self.fields.arrange(converted)
+
     def close(self) -> None:
         self.handle.close()
         self.framework.finish()
@@ -77,20 +84,22 @@ class Epoch(Iterator[Any]):
             raise
 
     def _take(self) -> Any:
-        pipeline = self._pipeline
-        framework = pipeline.framework
-        tensors = None
-        while tensors is None and not self.ended:  # signal handlers run between the waits
-            tensors = pipeline.handle.next(*framework.current_stream())
+        tensors = self._wait()
         if not tensors:
-            self.ended = True
             raise StopIteration
-        self.has_yielded = True
-        converted = framework.convert(tensors)
-        if pipeline.with_index:
-            ids = converted.pop()
-            return pipeline.fields.arrange(converted), ids
-        return pipeline.fields.arrange(converted)
+        return self._pipeline.batch_of(tensors)
+
+    def _wait(self) -> Tensors:
+        """The next batch's tensors, or none at the end."""
+        pipeline = self._pipeline
+        while not self.ended:  # signal handlers run between the waits
+            tensors = pipeline.handle.next(*pipeline.framework.current_stream())
+            if tensors:
+                self.has_yielded = True
+                return tensors
+            if tensors is not None:
+                self.ended = True
+        return ()
 
 
 class SampledEpoch(Epoch):
@@ -116,14 +125,12 @@ class SampledEpoch(Epoch):
             if not self._submit_one(self._items):
                 self._items = None
                 self._pipeline.handle.submit_end()
-        try:
-            batch = super()._take()
-        except StopIteration:
-            if self._submitted or self._failure is None:
-                raise
-        else:
+        if tensors := self._wait():
             item = self._submitted.popleft()
+            batch = self._pipeline.batch_of(tensors)
             return batch if self._ids_of is None else (item, batch)
+        if self._submitted or self._failure is None:  # ended by a later iterator, or in order
+            raise StopIteration
         try:
             raise self._failure
         finally:
