@@ -29,6 +29,7 @@ libinternal_la_LIBADD = $(URING_LIBS) $(JANSSON_LIBS) $(ZLIB_LIBS)
 libinternal_la_SOURCES = \
 	kernels/element.h \
 	kernels/gather.h \
+	kernels/table_call.h \
 	lib/array/array.c lib/array/array.h \
 	lib/array/convert.c \
 	lib/array/pattern.c lib/array/pattern.h \
@@ -83,19 +84,24 @@ libinternal_la_SOURCES = \
 	lib/staging/run_set.c lib/staging/run_set.h \
 	lib/staging/store.h \
 	lib/staging/sweep.c \
-	lib/staging/windows.c
+	lib/staging/windows.c \
+	lib/table/call.c \
+	lib/table/fill.c \
+	lib/table/host_table.c lib/table/host_table.h \
+	lib/table/save.c \
+	lib/table/table.c lib/table/table.h
 
 ## The kernels, embedded as an array so that libtool sees only C.
 
-KERNEL_FILES = kernels/gather.cu kernels/vector.cuh
+KERNEL_FILES = kernels/kernels.cu kernels/move.cuh kernels/table.cuh kernels/vector.cuh
 nodist_libstloader_la_SOURCES = kernel_image.c
 EXTRA_DIST += $(KERNEL_FILES) build-aux/embed.sh
 CLEANFILES += kernel_image.c kernels.fatbin
 
 if HAVE_NVCC
-kernels.fatbin: $(KERNEL_FILES) kernels/element.h kernels/gather.h
+kernels.fatbin: $(KERNEL_FILES) kernels/element.h kernels/gather.h kernels/table_call.h
 	$(AM_V_GEN)$(NVCC) -fatbin -Xfatbin -compress-all --fmad=false --threads 0 $(NVCC_WARNINGS) \
-		$(NVCCFLAGS) -I$(srcdir)/include -o $@ $(srcdir)/kernels/gather.cu
+		$(NVCCFLAGS) -I$(srcdir)/include -o $@ $(srcdir)/kernels/kernels.cu
 KERNEL_IMAGE = kernels.fatbin
 endif
 
@@ -131,7 +137,9 @@ t_driver_libcuda_so_1_LDADD = libinternal.la
 C_TESTS = \
 	t/t2000-loader.t \
 	t/t2100-kernels.t \
-	t/t2200-lifetimes.t
+	t/t2200-lifetimes.t \
+	t/t5000-table.t \
+	t/t5100-table-files.t
 check_PROGRAMS += $(C_TESTS)
 TESTS += $(C_TESTS)
 

@@ -36,6 +36,7 @@ extern "C" {
 typedef struct stl_array stl_array;
 typedef struct stl_loader stl_loader;
 typedef struct stl_batch stl_batch;
+typedef struct stl_table stl_table;
 
 typedef enum stl_error_kind {
     STL_ERROR_NONE = 0,
@@ -405,6 +406,86 @@ int stl_batch_wait(stl_batch *batch, stl_error *err);
 /* Gives the batch back. Its memory is reused only after the work queued so far on `stream` and on
  * every stream that it was given before. Never waits for the GPU. */
 void stl_batch_release(stl_batch *batch, void *stream);
+
+/* ---- Tables: mutable rows in pinned host memory ----------------------------------------------
+ *
+ * Gathers and scatters are queued on the caller's stream, and take effect in the order of the
+ * calls, whatever their streams. Buffers on the GPU must stay valid until that stream has got past
+ * the call; those on the host are done with when it returns. None may be made on a capturing
+ * stream.
+ *
+ * A bad id cancels its whole call. Among ids on the host it fails that call. Among ids on the GPU
+ * it fails the first call made after the GPU has found it, which then does nothing itself, and at
+ * the latest the next that waits. */
+
+typedef enum stl_init {
+    STL_INIT_ZEROS = 0,
+    STL_INIT_UNIFORM = 1, /* from parameters[0] to parameters[1] */
+    STL_INIT_NORMAL = 2   /* of mean parameters[0] and standard deviation parameters[1] */
+} stl_init;
+
+typedef struct stl_table_options {
+    uint32_t size;
+    uint32_t dtype; /* stl_dtype; default STL_FLOAT32, or the array's */
+    const uint64_t *shape;
+    uint32_t rank;
+    uint32_t init; /* stl_init; the values depend on the seed and the shape, never on the device */
+    double parameters[2];
+    uint64_t seed;
+    uint32_t device; /* as in stl_loader_options, as is the next */
+    uint32_t device_number;
+    uint64_t on_device; /* keep the rows in the GPU's own memory */
+} stl_table_options;
+
+/* Refuses a table that the machine's free memory cannot hold. */
+int stl_table_create(stl_table **out, const stl_table_options *options, stl_error *err);
+
+/* A table with an array's rows, such as those of a saved table. The options, which may be NULL,
+ * give no shape and no init. */
+int stl_table_from_array(stl_table **out, const stl_array *array, const stl_table_options *options,
+                         stl_error *err);
+
+/* Waits for the calls that are pending. Fetched batches stay valid until they are released. */
+void stl_table_destroy(stl_table *table);
+
+typedef struct stl_table_info {
+    uint32_t size;
+    uint32_t dtype;
+    const uint64_t *shape; /* owned by the table */
+    uint32_t rank;
+    uint32_t on_device;
+    uint32_t device; /* stl_device_kind */
+    uint32_t device_index;
+    void *data; /* the rows, row-major: the caller's from stl_table_wait until the next call */
+    uint64_t row_bytes;
+    uint64_t scratch_bytes; /* on the device; they follow the largest call, not the table */
+} stl_table_info;
+
+int stl_table_get_info(stl_table *table, stl_table_info *info, stl_error *err);
+
+/* Writes row ids[i], converted to its dtype, as row i of `out`. Waits if `out` is on the host. */
+int stl_table_gather(stl_table *table, const stl_buffer *ids, const stl_buffer *out, void *stream,
+                     stl_error *err);
+
+/* Gathers into field 0 of a batch, which `stream` may use. A `dtype` of 0 means the table's. */
+int stl_table_fetch(stl_table *table, const stl_buffer *ids, stl_dtype dtype, stl_batch **batch,
+                    void *stream, stl_error *err);
+
+/* Writes row i of `rows` as row ids[i]. Of repeated ids the last wins, whole. */
+int stl_table_scatter(stl_table *table, const stl_buffer *ids, const stl_buffer *rows, void *stream,
+                      stl_error *err);
+
+/* Adds row i of `rows` to row ids[i]. The rows of a repeated id are summed first, in at least
+ * float32 and in no fixed order. Not for bool or complex dtypes. */
+int stl_table_scatter_add(stl_table *table, const stl_buffer *ids, const stl_buffer *rows,
+                          void *stream, stl_error *err);
+
+/* Waits on the host for every earlier call. */
+int stl_table_wait(stl_table *table, stl_error *err);
+
+/* Waits, then replaces `path` by a .npy file atomically: a failure or a crash leaves the earlier
+ * file whole. */
+int stl_table_save(stl_table *table, const char *path, stl_error *err);
 
 #ifdef __cplusplus
 }

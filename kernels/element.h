@@ -54,6 +54,31 @@ STL_INLINE uint64_t stl_low_bytes(uint64_t value, uint32_t bytes)
     return bytes >= 8 ? value : value & ((UINT64_C(1) << 8 * bytes) - 1);
 }
 
+/* These two need an address that is aligned to the element, or to 8 bytes if that is less. */
+STL_INLINE uint64_t stl_load_element(uint64_t address, uint32_t bytes)
+{
+    const void *at = (const void *)(uintptr_t)address;
+    return bytes == 1   ? *(const uint8_t *)at
+           : bytes == 2 ? *(const uint16_t *)at
+           : bytes == 4 ? *(const uint32_t *)at
+                        : *(const uint64_t *)at;
+}
+
+STL_INLINE void stl_store_element(uint64_t address, struct stl_bits bits, uint32_t bytes)
+{
+    void *at = (void *)(uintptr_t)address;
+    if (bytes == 1)
+        *(uint8_t *)at = (uint8_t)bits.low;
+    else if (bytes == 2)
+        *(uint16_t *)at = (uint16_t)bits.low;
+    else if (bytes == 4)
+        *(uint32_t *)at = (uint32_t)bits.low;
+    else
+        *(uint64_t *)at = bits.low;
+    if (bytes == 16)
+        ((uint64_t *)at)[1] = bits.high;
+}
+
 STL_INLINE float stl_as_float(uint32_t bits)
 {
     float value;

@@ -57,21 +57,6 @@ static __device__ __forceinline__ stl_bits pop_element(uint4 &v, uint32_t bytes)
     return bits;
 }
 
-static __device__ __forceinline__ void store_element(uint64_t address, stl_bits bits,
-                                                     uint32_t bytes)
-{
-    if (bytes == 1)
-        *reinterpret_cast<uint8_t *>(address) = static_cast<uint8_t>(bits.low);
-    else if (bytes == 2)
-        *reinterpret_cast<uint16_t *>(address) = static_cast<uint16_t>(bits.low);
-    else if (bytes == 4)
-        *reinterpret_cast<uint32_t *>(address) = static_cast<uint32_t>(bits.low);
-    else
-        *reinterpret_cast<uint64_t *>(address) = bits.low;
-    if (bytes == 16)
-        *reinterpret_cast<uint64_t *>(address + 8) = bits.high;
-}
-
 /* Maps `count` elements of IN bytes to elements of OUT bytes, in order. A whole vector with an
  * aligned destination is stored in wide pieces. */
 template <uint32_t IN, uint32_t OUT, typename Map>
@@ -82,7 +67,7 @@ static __device__ __forceinline__ void map_vector(uint4 v, uint32_t count, uint6
     if (count < 16 / IN || out % piece) {
 #pragma unroll 1
         for (uint32_t i = 0; i < count; i++)
-            store_element(out + i * OUT, {map(pop_element(v, IN).low), 0}, OUT);
+            stl_store_element(out + i * OUT, {map(pop_element(v, IN).low), 0}, OUT);
         return;
     }
 #pragma unroll
@@ -94,7 +79,7 @@ static __device__ __forceinline__ void map_vector(uint4 v, uint32_t count, uint6
         if (piece == 16)
             *reinterpret_cast<ulonglong2 *>(out + at) = {halves[0], halves[1]};
         else
-            store_element(out + at, {halves[0], 0}, piece);
+            stl_store_element(out + at, {halves[0], 0}, piece);
     }
 }
 
@@ -159,9 +144,9 @@ static __device__ __noinline__ void convert_vector(const stl_program &program, u
 #pragma unroll 1
     for (uint32_t i = 0; i < count; i++) {
         const stl_bits bits = pop_element(v, program.in_bytes);
-        store_element(out + i * program.out_bytes,
-                      stl_steps_apply(program.steps, program.step_count, bits, index + i),
-                      program.out_bytes);
+        stl_store_element(out + i * program.out_bytes,
+                          stl_steps_apply(program.steps, program.step_count, bits, index + i),
+                          program.out_bytes);
     }
 }
 

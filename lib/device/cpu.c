@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "device/device.h"
 #include "gather/host_gather.h"
+#include "table/host_table.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -55,6 +56,13 @@ static int copy(struct stl_device *device, void *to, const void *from, uint64_t 
     return 0;
 }
 
+static int zero(struct stl_device *device, void *memory, uint64_t bytes, void *stream,
+                stl_error *err)
+{
+    memset(memory, 0, bytes);
+    return 0;
+}
+
 static int stream_create(struct stl_device *device, void **out, stl_error *err)
 {
     *out = NULL;
@@ -98,7 +106,16 @@ static uint64_t event_interval_ns(struct stl_device *device, void *from, void *t
 static int launch(struct stl_device *device, enum stl_kernel kernel, void *argument,
                   uint32_t blocks, uint32_t jobs, void *stream, stl_error *err)
 {
-    stl_host_gather(argument);
+    switch (kernel) {
+#define RUN(number, name, on_host, type)                                                           \
+    case number:                                                                                   \
+        on_host(argument);                                                                         \
+        break;
+        STL_KERNEL_LIST(RUN)
+#undef RUN
+    default:
+        break;
+    }
     return 0;
 }
 
@@ -113,6 +130,7 @@ int stl_cpu_open(struct stl_device **out, stl_error *err)
         .allocate = allocate,
         .free = free_memory,
         .copy = copy,
+        .zero = zero,
         .stream_create = stream_create,
         .stream_destroy = forget,
         .stream_finish = finish,

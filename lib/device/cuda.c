@@ -9,7 +9,11 @@
 #include "device/device.h"
 #include "device/driver.h"
 
-static const char *const kernel_names[STL_KERNELS] = {[STL_KERNEL_GATHER] = "stl_gather"};
+static const char *const kernel_names[STL_KERNELS] = {
+#define NAME(number, name, on_host, argument) #name,
+    STL_KERNEL_LIST(NAME)
+#undef NAME
+};
 
 struct cuda {
     struct stl_device device;
@@ -143,6 +147,12 @@ static int copy(struct stl_device *device, void *to, const void *from, uint64_t 
     return CALL("copy to or from the GPU", cuMemcpyAsync(to, from, bytes, stream));
 }
 
+static int zero(struct stl_device *device, void *memory, uint64_t bytes, void *stream,
+                stl_error *err)
+{
+    return CALL("clear GPU memory", cuMemsetD8Async(memory, 0, bytes, stream));
+}
+
 static int stream_create(struct stl_device *device, void **out, stl_error *err)
 {
     return CALL("create a stream", cuStreamCreateWithPriority(out, CUDA_STREAM_NON_BLOCKING,
@@ -225,6 +235,7 @@ static const struct stl_device_ops ops = {
     .allocate = allocate,
     .free = free_memory,
     .copy = copy,
+    .zero = zero,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_finish = stream_finish,

@@ -10,7 +10,22 @@
 
 #include "gather.h"
 
-enum stl_kernel { STL_KERNEL_GATHER, STL_KERNELS };
+/* Each kernel's number, its name on the GPU, the function that does its work on the CPU, and the
+ * struct that both take. */
+#define STL_KERNEL_LIST(X)                                                                         \
+    X(STL_KERNEL_GATHER, stl_gather, stl_host_gather, stl_gather_launch)                           \
+    X(STL_KERNEL_TABLE_CLAIM, stl_table_claim_ids, stl_host_table_claim, stl_table_call)           \
+    X(STL_KERNEL_TABLE_GATHER, stl_table_gather_rows, stl_host_table_gather, stl_table_call)       \
+    X(STL_KERNEL_TABLE_SCATTER, stl_table_scatter_rows, stl_host_table_scatter, stl_table_call)    \
+    X(STL_KERNEL_TABLE_SUM, stl_table_sum_repeats, stl_host_table_sum, stl_table_call)             \
+    X(STL_KERNEL_TABLE_ADD, stl_table_add_rows, stl_host_table_add, stl_table_call)
+
+enum stl_kernel {
+#define STL_KERNEL_NUMBER(number, name, on_host, argument) number,
+    STL_KERNEL_LIST(STL_KERNEL_NUMBER)
+#undef STL_KERNEL_NUMBER
+        STL_KERNELS
+};
 
 struct stl_device;
 
@@ -33,6 +48,7 @@ struct stl_device_ops {
     /* In any direction. */
     int (*copy)(struct stl_device *, void *to, const void *from, uint64_t bytes, void *stream,
                 stl_error *err);
+    int (*zero)(struct stl_device *, void *memory, uint64_t bytes, void *stream, stl_error *err);
 
     int (*stream_create)(struct stl_device *, void **out, stl_error *err);
     void (*stream_destroy)(struct stl_device *, void *stream);

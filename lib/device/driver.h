@@ -52,6 +52,7 @@ enum {
     X(cuMemHostRegister_v2, (void *memory, size_t bytes, unsigned flags))                          \
     X(cuMemHostUnregister, (void *memory))                                                         \
     X(cuMemcpyAsync, (void *to, const void *from, size_t bytes, void *stream))                     \
+    X(cuMemsetD8Async, (void *memory, unsigned char value, size_t bytes, void *stream))            \
     X(cuStreamCreateWithPriority, (void **stream, unsigned flags, int priority))                   \
     X(cuStreamDestroy_v2, (void *stream))                                                          \
     X(cuStreamSynchronize, (void *stream))                                                         \

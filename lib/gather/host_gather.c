@@ -123,8 +123,8 @@ static void run_steps(uint8_t *out, const uint8_t *in, size_t count,
     }
 }
 
-static void make_run(uint8_t *out, uint64_t address, const struct stl_program *program,
-                     uint64_t index)
+void stl_host_make_run(uint8_t *out, uint64_t address, const struct stl_program *program,
+                       uint64_t index)
 {
     const uint8_t *in = (const uint8_t *)(uintptr_t)(address & ~STL_ADDRESS_SWAPPED);
     const bool swapped = address & STL_ADDRESS_SWAPPED;
@@ -158,9 +158,10 @@ static void run_job(const struct stl_gather_job *job)
                                           ~STL_ADDRESS_SWAPPED));
         const uint64_t address = stl_piece_address(job, program, piece);
         for (uint64_t run = 0; run < program->runs; run++, index += program->run_elements)
-            make_run((uint8_t *)(uintptr_t)job->out + index * program->out_bytes,
-                     address + (uint64_t)stl_dims_offset(program->dims, program->depth, run),
-                     program, index);
+            stl_host_make_run((uint8_t *)(uintptr_t)job->out + index * program->out_bytes,
+                              address +
+                                  (uint64_t)stl_dims_offset(program->dims, program->depth, run),
+                              program, index);
     }
 }
 

@@ -9,8 +9,8 @@
 #define MOST_LOOKUP_CHANNELS 64
 
 /* A few blocks fill the link, and more would only take the GPU from the model. */
-#define COPY_BLOCKS 16
-#define CONVERT_BLOCKS 32
+#define LIGHT_BLOCKS 8
+#define HEAVY_BLOCKS 32
 
 /* Finds the digits that choose the channel, and how many elements in a row share one. */
 static struct stl_pattern channel_digits(const struct stl_conversion *conversion, uint64_t *repeat)
@@ -83,7 +83,7 @@ static bool suits_lookup(struct stl_program *program)
            program->lookup_period <= MOST_LOOKUP_CHANNELS && program->lookup_repeat <= UINT32_MAX;
 }
 
-static void choose_method(struct stl_program *program)
+static void choose_method(struct stl_program *program, const struct stl_program_source *source)
 {
     if (program->step_count) {
         program->method = suits_lookup(program) ? STL_METHOD_LOOKUP : STL_METHOD_STEPS;
@@ -91,8 +91,23 @@ static void choose_method(struct stl_program *program)
     }
     const uint64_t run_bytes = program->run_elements * program->in_bytes;
     program->method = STL_METHOD_COPY;
+    if (source->foreign_output)
+        return;
     program->in_bytes = program->out_bytes = (uint32_t)stl_gcd(run_bytes, STL_VECTOR_BYTES);
     program->run_elements = run_bytes / program->in_bytes;
+}
+
+/* Whether the kernel goes element by element, and so is bound by arithmetic or latency. */
+static bool is_heavy(const struct stl_program *program)
+{
+    if (program->run_elements * program->in_bytes < STL_VECTOR_BYTES && program->runs > 1)
+        return true;
+    if (program->method != STL_METHOD_STEPS)
+        return false;
+    const uint32_t key = STL_CAST_KEY(program->steps[0].from, program->steps[0].to);
+#define IS_FAST(from, to) key == STL_CAST_KEY(from, to) ||
+    return program->step_count > 1 || !(STL_FAST_CASTS(IS_FAST) false);
+#undef IS_FAST
 }
 
 static void fill_channels(uint8_t *blob, const struct stl_program_source *source)
@@ -140,16 +155,14 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
     struct stl_program program = {0};
     uint64_t bytes = describe_steps(&program, source);
     describe_runs(&program, source);
-    choose_method(&program);
+    choose_method(&program, source);
     if (program.method == STL_METHOD_LOOKUP) {
         program.lookup = bytes;
         bytes += program.lookup_period * 256 * program.out_bytes;
     }
     compiled->piece_items =
         program.runs * stl_div_up(program.run_elements * program.in_bytes, STL_VECTOR_BYTES);
-    compiled->blocks = program.method == STL_METHOD_COPY ? COPY_BLOCKS : CONVERT_BLOCKS;
-    if (getenv("STL_BLOCKS"))
-        compiled->blocks = (uint32_t)atoi(getenv("STL_BLOCKS")); /* TUNING */
+    compiled->blocks = is_heavy(&program) ? HEAVY_BLOCKS : LIGHT_BLOCKS;
 
     uint8_t *blob = calloc(1, bytes);
     if (!blob)

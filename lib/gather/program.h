@@ -12,6 +12,7 @@ struct stl_program_source {
     int64_t shift;
     const struct stl_conversion *conversions;
     uint32_t conversion_count;
+    bool foreign_output; /* it may be aligned to no more than an element */
 };
 
 struct stl_compiled {

@@ -43,9 +43,12 @@ static int compile_programs(stl_loader *loader, stl_error *err)
         const struct stl_field_layout *layout = &loader->layouts[i];
         if (layout->track == SIZE_MAX)
             continue;
-        const struct stl_program_source source = {
-            field->stored_dtype, layout->within, layout->origin - loader->tracks[layout->track].low,
-            field->conversions, field->conversion_count};
+        const struct stl_program_source source = {.dtype = field->stored_dtype,
+                                                  .within = layout->within,
+                                                  .shift = layout->origin -
+                                                           loader->tracks[layout->track].low,
+                                                  .conversions = field->conversions,
+                                                  .conversion_count = field->conversion_count};
         rc = stl_program_compile(&loader->programs[i], &source, loader->device, loader->streams[0],
                                  err);
     }

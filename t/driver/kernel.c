@@ -3,8 +3,10 @@
 #include <string.h>
 #include <time.h>
 
+#include "device/device.h"
 #include "driver.h"
 #include "gather/host_gather.h"
+#include "table/host_table.h"
 
 static void sleep_ns(uint64_t ns)
 {
@@ -19,10 +21,8 @@ static void reach(uint64_t address, uint64_t bytes)
         fake_abort("a kernel would touch memory that is neither the GPU's nor pinned");
 }
 
-static void run_gather(void *argument)
+static void check_stl_gather_launch(const struct stl_gather_launch *launch)
 {
-    const struct stl_gather_launch *launch = argument;
-    sleep_ns((uint64_t)fake_controls.kernel_delay_us * 1000);
     for (const struct stl_gather_job *job = launch->jobs; job < launch->jobs + launch->job_count;
          job++) {
         const struct stl_program *program = (const struct stl_program *)(uintptr_t)job->program;
@@ -33,8 +33,25 @@ static void run_gather(void *argument)
             reach(stl_piece_address(job, program, piece),
                   program->run_elements * program->in_bytes);
     }
-    stl_host_gather(launch);
 }
+
+static void check_stl_table_call(const struct stl_table_call *call)
+{
+    reach(call->table,
+          call->table_rows * call->row_elements * stl_element_bytes(call->table_dtype));
+    reach(call->rows, call->count * call->row_elements * stl_element_bytes(call->rows_dtype));
+    reach(call->ids, call->count * call->id_bytes);
+    reach(call->claims, call->claims ? (call->claim_mask + 1) * sizeof(uint32_t) : 0);
+}
+
+#define DEFINE_RUN(number, name, on_host, type)                                                    \
+    static void run_##name(void *argument)                                                         \
+    {                                                                                              \
+        sleep_ns((uint64_t)fake_controls.kernel_delay_us * 1000);                                  \
+        check_##type(argument);                                                                    \
+        on_host(argument);                                                                         \
+    }
+STL_KERNEL_LIST(DEFINE_RUN)
 
 static void run_step(void *ns)
 {
@@ -45,10 +62,9 @@ static const struct kernel {
     const char *name;
     void (*run)(void *);
     size_t argument_bytes;
-} kernels[] = {
-    {"stl_gather", run_gather, sizeof(struct stl_gather_launch)},
-    {"bench_step", run_step, 0},
-};
+} kernels[] = {{"bench_step", run_step, 0},
+#define ENTRY(number, name, on_host, type) {#name, run_##name, sizeof(struct type)},
+               STL_KERNEL_LIST(ENTRY)};
 
 int cuModuleLoadData(void **module, const void *image)
 {

@@ -142,6 +142,20 @@ int cuMemcpyAsync(void *to, const void *from, size_t bytes, void *stream)
     return result;
 }
 
+static void run_zero(void *argument)
+{
+    const struct copy *copy = argument;
+    memset(copy->to, 0, copy->bytes);
+}
+
+int cuMemsetD8Async(void *memory, unsigned char value, size_t bytes, void *stream)
+{
+    const struct copy copy = {memory, NULL, bytes};
+    if (value || !fake_can_reach((uintptr_t)memory, bytes))
+        return INVALID_VALUE;
+    return fake_enqueue(stream, run_zero, &copy, sizeof copy);
+}
+
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream)
 {
     return cuMemcpyAsync(to, from, bytes, stream);

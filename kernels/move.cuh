@@ -1,36 +1,42 @@
-/* Builds batches from rows in pinned host memory.
+/* Moves pieces of rows across the link, through a program.
  *
  * The work is cut into items of sixteen source bytes, and each block takes one stretch of them.
  * Neighbouring threads load neighbouring items, so that the link carries whole lines, and each has
  * several loads in flight, so that a few blocks fill it. */
+#ifndef STL_KERNELS_MOVE_CUH
+#define STL_KERNELS_MOVE_CUH
+
 #include "vector.cuh"
 
-/* Addresses are in host memory too, so a block fetches many at once. */
+/* Finding a piece may itself cross the link, so a block finds many at once. */
 #define TILE_PIECES 1024
 
 struct Item {
     uint64_t source;
-    uint64_t index; /* of its first element, in the job's output */
-    uint32_t count; /* elements; 0 past the end */
+    uint64_t out;
+    uint64_t index; /* of its first element, among all that are moved */
+    uint32_t count; /* elements; 0 if there is nothing to move */
 };
 
-extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
-    stl_gather(const stl_gather_launch launch)
+/* One side is the pieces packed at `packed`, and the other is where `find(program, piece)` says. A
+ * gather reads from there. A scatter writes there, and leaves out a piece whose address is 0. */
+template <bool SCATTER, typename Find>
+static __device__ __forceinline__ void move_pieces(uint64_t program_address, uint64_t piece_count,
+                                                   uint64_t packed, Find find)
 {
     __shared__ stl_program program;
     __shared__ uint64_t addresses[TILE_PIECES];
 
-    const stl_gather_job job = launch.jobs[blockIdx.y];
     for (uint32_t i = threadIdx.x; i < sizeof program / sizeof(uint64_t); i += blockDim.x)
         reinterpret_cast<uint64_t *>(&program)[i] =
-            reinterpret_cast<const uint64_t *>(job.program)[i];
+            reinterpret_cast<const uint64_t *>(program_address)[i];
     __syncthreads();
 
     const uint32_t in_bytes = program.in_bytes;
     const uint32_t per_item = STL_VECTOR_BYTES / in_bytes;
     const uint64_t run_items = (program.run_elements + per_item - 1) / per_item;
     const uint64_t piece_items = run_items * program.runs;
-    const uint64_t items = piece_items * job.pieces;
+    const uint64_t items = piece_items * piece_count;
     const uint64_t share = ((items + gridDim.x - 1) / gridDim.x + 31) / 32 * 32;
     const uint64_t end = min(items, (blockIdx.x + 1) * share);
 
@@ -40,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
             min(uint64_t{TILE_PIECES}, (end - 1) / piece_items + 1 - first_piece);
         const uint64_t tile_end = min(end, (first_piece + pieces) * piece_items);
         for (uint32_t i = threadIdx.x; i < pieces; i += STL_GATHER_THREADS)
-            addresses[i] = stl_piece_address(&job, &program, first_piece + i);
+            addresses[i] = find(program, first_piece + i);
         __syncthreads();
 
         for (uint64_t at = begin + threadIdx.x; at < tile_end;
@@ -56,14 +62,18 @@ extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
                 const uint64_t run = number / run_items;
                 const uint64_t in_run = (number - run * run_items) * per_item;
                 uint64_t piece = run;
-                uint64_t offset = in_run * in_bytes;
-                if (program.depth) {
+                uint64_t offset = in_run * (SCATTER ? program.out_bytes : in_bytes);
+                if (!SCATTER && program.depth) {
                     piece = run / program.runs;
                     offset +=
                         stl_dims_offset(program.dims, program.depth, run - piece * program.runs);
                 }
-                item[k].source = addresses[piece - first_piece] + offset;
+                const uint64_t found = addresses[piece - first_piece];
+                if (SCATTER && !found)
+                    continue;
                 item[k].index = run * program.run_elements + in_run;
+                item[k].source = SCATTER ? packed + item[k].index * in_bytes : found + offset;
+                item[k].out = found + offset;
                 item[k].count = min(uint64_t{per_item}, program.run_elements - in_run);
                 loaded[k] = fetch(item[k].source & ~STL_ADDRESS_SWAPPED, item[k].count * in_bytes);
             }
@@ -74,7 +84,8 @@ extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
                 uint4 v = realign(loaded[k], item[k].source & 15);
                 if (item[k].source & STL_ADDRESS_SWAPPED)
                     v = swap_bytes(v, program.swap_bytes);
-                const uint64_t out = job.out + item[k].index * program.out_bytes;
+                const uint64_t out =
+                    SCATTER ? item[k].out : packed + item[k].index * program.out_bytes;
                 if (program.method == STL_METHOD_COPY && item[k].count == per_item && out % 16 == 0)
                     *reinterpret_cast<uint4 *>(out) = v;
                 else
@@ -85,3 +96,5 @@ extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
         __syncthreads();
     }
 }
+
+#endif
