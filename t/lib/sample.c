@@ -201,21 +201,23 @@ static struct view draw_source(struct sample *sample, size_t source, uint64_t *r
 
 /* ---- Views ---- */
 
-/* Some reshapes of slices cannot be described, and are left out. */
+/* Some reshapes of slices, and slices of those, cannot be described, and are left out. */
 static bool accepted(int rc, const stl_error *err)
 {
-    if (rc < 0 && err->kind != STL_ERROR_VALUE)
+    if (rc < 0 && !strstr(err->message, "evenly spaced") && !strstr(err->message, "past the end") &&
+        !strstr(err->message, "do not divide"))
         TAP_MUST(rc, err);
     return rc == 0;
 }
 
-/* A slice, of the array and of its bytes. */
+/* A slice, of the array and of its bytes. It has no array if it is left out. */
 static struct view sliced(const struct view *view, uint32_t axis, uint64_t start, uint64_t count,
                           int64_t step)
 {
     struct view next = *view;
     stl_error err;
-    TAP_MUST(stl_array_slice(&next.array, view->array, axis, start, count, step, &err), &err);
+    if (!accepted(stl_array_slice(&next.array, view->array, axis, start, count, step, &err), &err))
+        return (struct view){0};
     next.shape[axis] = count;
     uint8_t *out = next.bytes = must_allocate(bytes_from(&next, 0));
     const uint64_t entry = bytes_from(view, axis + 1), whole = bytes_from(view, axis);
@@ -244,6 +246,8 @@ static void slice(struct sample *sample, struct view *view, uint64_t *random, ui
     const uint64_t start = backwards ? low + (count - 1) * stride : low;
     const int64_t step = backwards ? -(int64_t)stride : (int64_t)stride;
     struct view next = sliced(view, axis, start, count, step);
+    if (!next.array)
+        return;
     tell(sample, ".slice(%u, %" PRIu64 ", %" PRIu64 ", %" PRId64 ")", axis, start, count, step);
     sample->has[SCATTERED_PIECES] |=
         axis && next.shape[1] > 1 && bytes_from(view, 2) - bytes_from(&next, 2) > FAR_BYTES;

@@ -23,9 +23,18 @@ static void report(int number)
     raise(number);
 }
 
+static void report_exit(int status, void *unused)
+{
+    (void)unused;
+    if (status)
+        tap_note("the last step was: %s", doing);
+}
+
 void watch(const char *format, ...)
 {
     static const int fatal[] = {SIGALRM, SIGABRT, SIGSEGV, SIGBUS, SIGFPE};
+    if (!doing[0])
+        on_exit(report_exit, NULL);
     for (size_t i = 0; !doing[0] && i < sizeof fatal / sizeof *fatal; i++) {
         struct sigaction action;
         sigaction(fatal[i], NULL, &action);
