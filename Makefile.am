@@ -9,7 +9,7 @@ bin_PROGRAMS =
 check_PROGRAMS =
 check_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = LICENSE lib/stloader.map
+EXTRA_DIST = LICENSE run lib/stloader.map
 CLEANFILES =
 
 ## The library. Its objects are also an archive, for the tests that reach inside.
@@ -135,19 +135,30 @@ t_driver_libcuda_so_1_LDFLAGS = -Xcompiler -shared -Wl,-soname,libcuda.so.1 \
 t_driver_libcuda_so_1_LDADD = libinternal.la
 
 C_TESTS = \
+	t/t0000-base.t \
+	t/t0200-order.t \
+	t/t0300-plan.t \
 	t/t2000-loader.t \
 	t/t2100-kernels.t \
 	t/t2200-lifetimes.t \
+	t/t2300-ranks.t \
+	t/t2400-budget.t \
 	t/t5000-table.t \
 	t/t5100-table-files.t
 check_PROGRAMS += $(C_TESTS)
-TESTS += $(C_TESTS)
+TESTS += $(C_TESTS) t/t4035-python-order-reference.py
+EXTRA_DIST += t/t4035-python-order-reference.py
 
 TEST_EXTENSIONS = .t .sh .py
 T_LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(srcdir)/build-aux/tap-driver.sh
 SH_LOG_DRIVER = $(T_LOG_DRIVER)
 PY_LOG_DRIVER = $(T_LOG_DRIVER)
 AM_TESTS_ENVIRONMENT = export STL_BUILD_DIR='$(abs_builddir)';
+
+# Builds what the tests need without running them, for prove.
+.PHONY: test-programs
+test-programs: all
+	@$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) $(check_DATA)
 
 include formats.am
 include bench.am

@@ -106,9 +106,9 @@ struct stl_phrase stl_phrase_bytes(uint64_t bytes)
         return phrase;
     }
     size_t unit = 0;
-    for (; bytes >= STL_MIB; bytes /= 1024)
-        unit++;
     /* Rounded up, so that a size quoted as needed is enough. */
+    for (; bytes >= STL_MIB; bytes = stl_div_up(bytes, 1024))
+        unit++;
     uint64_t tenths = stl_div_up(bytes * 10, 1024);
     snprintf(phrase.text, sizeof phrase.text, "%" PRIu64 ".%" PRIu64 " %s", tenths / 10,
              tenths % 10, units[unit]);

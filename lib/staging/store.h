@@ -62,7 +62,7 @@ uint64_t stl_resident_bytes(const struct stl_track *track);
 int stl_resident_create(struct stl_store **out, const struct stl_store_setting *setting,
                         stl_error *err);
 
-/* Holds the block shuffle's present and coming windows. */
+/* Holds the block shuffle's present and coming windows. The first gives the bytes of two. */
 uint64_t stl_windows_bytes(const struct stl_track *track, const struct stl_schedule *schedule);
 int stl_windows_create(struct stl_store **out, const struct stl_store_setting *setting,
                        stl_error *err);

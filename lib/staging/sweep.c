@@ -15,6 +15,7 @@
 #include "staging/run_set.h"
 
 #define CHUNKS_IN_FLIGHT 24
+#define STEPS_A_TURN 4
 #define MOST_CHUNK_BYTES (2 * STL_MIB)
 #define MOST_SLOTS (UINT64_C(1) << 30)
 #define SLOT_SWAPPED (UINT32_C(1) << 31)
@@ -245,7 +246,7 @@ static int begin_step(struct sweep *sweep, struct stl_range wanted, stl_error *e
     stl_queue_add(sweep->store.setting.queue, &chunk->job, STL_AHEAD);
     sweep->rows_in_flight += chunk->count;
     sweep->steps_begun++;
-    return 1;
+    return 0;
 }
 
 static uint64_t deliverable(const struct sweep *sweep)
@@ -270,30 +271,41 @@ static bool has_room(const struct sweep *sweep, struct stl_range wanted)
 static int pump(struct stl_store *store, const struct stl_progress *progress, stl_error *err)
 {
     struct sweep *sweep = (struct sweep *)store;
+    const uint64_t planned = progress->planned.ticket;
+    const uint64_t before = sweep->steps_begun + sweep->steps_done;
     free_retired(sweep, progress->retired.ticket);
-    const struct chunk *oldest = &sweep->chunks[sweep->steps_done % CHUNKS_IN_FLIGHT];
-    const bool landed = sweep->steps_done < sweep->steps_begun && stl_job_done(&oldest->job);
-    if (landed) {
-        int rc = keep_rows(sweep, oldest, progress->planned.ticket, err);
+    for (int taken = 0; taken < STEPS_A_TURN && sweep->steps_done < sweep->steps_begun; taken++) {
+        const struct chunk *oldest = &sweep->chunks[sweep->steps_done % CHUNKS_IN_FLIGHT];
+        if (!stl_job_done(&oldest->job))
+            break;
+        int rc = keep_rows(sweep, oldest, planned, err);
         if (rc < 0)
             return rc;
         sweep->rows_in_flight -= oldest->count;
         sweep->steps_done++;
     }
-    struct stl_range wanted = wanted_by(&sweep->shape, sweep->steps_begun);
-    if (!has_room(sweep, wanted))
-        return landed;
-    const uint64_t passed =
-        stl_min(stl_sub_capped(progress->planned.ticket, wanted.first), wanted.count);
-    return begin_step(sweep, (struct stl_range){wanted.first + passed, wanted.count - passed}, err);
+    for (int begun = 0; begun < STEPS_A_TURN; begun++) {
+        const struct stl_range wanted = wanted_by(&sweep->shape, sweep->steps_begun);
+        if (!has_room(sweep, wanted))
+            break;
+        const uint64_t passed = stl_min(stl_sub_capped(planned, wanted.first), wanted.count);
+        int rc = begin_step(sweep, (struct stl_range){wanted.first + passed, wanted.count - passed},
+                            err);
+        if (rc < 0)
+            return rc;
+    }
+    return sweep->steps_begun + sweep->steps_done != before;
 }
 
 static uint64_t available(struct stl_store *store, const struct stl_progress *progress,
                           struct stl_span span)
 {
     const struct sweep *sweep = (struct sweep *)store;
+    /* A consumer quick enough to use up this allowance is better served by the round ending soon.
+     */
     if (sweep->steps_done < sweep->shape.chunks)
-        return progress->hurry ? span.count : 0;
+        return progress->hurry && progress->planned.ticket <= sweep->shape.reach / 8 ? span.count
+                                                                                     : 0;
     return stl_min(span.count, stl_sub_capped(deliverable(sweep), progress->planned.ticket));
 }
 

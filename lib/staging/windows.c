@@ -43,17 +43,11 @@ static struct stl_segment_need window_need(const struct stl_track *track,
     return stl_segments_for(track, order->lane_window, stl_order_most_ranges(order));
 }
 
-static uint64_t windows_wanted(struct stl_segment_need need)
-{
-    return stl_clamp(BUSY_BYTES / need.total_bytes, 2, MOST_WINDOWS);
-}
-
 uint64_t stl_windows_bytes(const struct stl_track *track, const struct stl_schedule *schedule)
 {
     struct stl_order order;
     stl_order_init(&order, &schedule->recipe, 0, schedule->world_size);
-    const struct stl_segment_need need = window_need(track, &order);
-    return stl_mul_capped(need.total_bytes, windows_wanted(need));
+    return stl_mul_capped(window_need(track, &order).total_bytes, 2);
 }
 
 static const struct stl_order *order_of(struct windows *windows, uint64_t epoch)
@@ -87,7 +81,7 @@ static void reset(struct stl_store *store, struct stl_cursor start)
     windows->pool.segment_bytes = need.segment_bytes;
     windows->pool.limit = stl_max(store->setting.budget / stl_div_up(need.total_bytes, need.count),
                                   windows->pool.count);
-    windows->limit = windows_wanted(need);
+    windows->limit = stl_clamp(BUSY_BYTES / need.total_bytes, 2, MOST_WINDOWS);
 }
 
 static bool comes_before(uint64_t epoch, uint64_t index, uint64_t other_epoch, uint64_t other_index)

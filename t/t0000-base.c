@@ -1,0 +1,132 @@
+/* Quoting, sizes, option structs of other releases, and the machine's free memory. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/math.h"
+#include "base/system.h"
+#include "lib/tap.h"
+
+static void test_quoting(void)
+{
+    static const char *const cases[][2] = {
+        {"", "\"\""},
+        {"a \"b\"\\\n\t\x1b[0m\x7f", "\"a \\\"b\\\"\\\\\\n\\t\\u001b[0m\\u007f\""},
+        {"donn\xc3\xa9"
+         "es \xf0\x9f\x98\x80",
+         "\"donn\xc3\xa9"
+         "es \xf0\x9f\x98\x80\""},
+        {"\xc2\x9b", "\"\\u009b\""},
+        {"\xff\xc3(\xed\xa0\x80", "\"\\udcff\\udcc3(\\udced\\udca0\\udc80\""},
+    };
+    char out[100];
+    for (size_t i = 0; i < STL_COUNT_OF(cases); i++) {
+        stl_quote(out, sizeof out, cases[i][0]);
+        tap_text(out, cases[i][1], "quoting %zu", i);
+    }
+    tap_ok(stl_quote(out, 5, "ab\ncd") == 8 && !strcmp(out, "\"ab") && stl_quote(NULL, 0, "x") == 3,
+           "a short buffer cuts no escape in two, and the whole length is returned");
+
+    char path[5000] = "/first";
+    memset(path + 6, '\n', 4000);
+    memcpy(path + 4006, "/last", 6);
+    const struct stl_phrase phrase = stl_phrase_quote(path);
+    tap_ok(!strncmp(phrase.text, "\"/first\\n", 9) && strstr(phrase.text, "\\n...\\n") &&
+               strstr(phrase.text, "\\n/last\""),
+           "a long path keeps both ends");
+}
+
+static void test_sizes(void)
+{
+    static const struct {
+        const char *text;
+        uint64_t bytes;
+    } good[] = {{"0", 0},
+                {"4096", 4096},
+                {"512KiB", 524288},
+                {"4G", 4294967296},
+                {"1.5GB", 1500000000},
+                {" 2 mib", 2097152},
+                {".5k", 512},
+                {"7B", 7},
+                {"18446744073709551615", UINT64_MAX}};
+    static const char *const bad[] = {"",    "GiB",    "-1",   "1.5", "0x10",
+                                      "1e3", "4 Gb x", "1,5G", "3Q"};
+    uint64_t bytes;
+    stl_error err;
+    for (size_t i = 0; i < STL_COUNT_OF(good); i++)
+        tap_ok(stl_parse_bytes(good[i].text, &bytes, &err) == 0 && bytes == good[i].bytes,
+               "the size \"%s\"", good[i].text);
+    for (size_t i = 0; i < STL_COUNT_OF(bad); i++)
+        tap_fails(stl_parse_bytes(bad[i], &bytes, &err), &err, STL_ERROR_VALUE, "is not a size",
+                  "\"%s\" is no size", bad[i]);
+    tap_fails(stl_parse_bytes("17000000TiB", &bytes, &err), &err, STL_ERROR_VALUE, "64 bits",
+              "a size that overflows");
+    tap_text(BYTES(STL_GIB + STL_MIB), "1.1 GiB", "a size is rounded up");
+    tap_text(BYTES(STL_GIB + 1), "1.1 GiB", "even by a byte");
+}
+
+static void test_struct_sizes(void)
+{
+    stl_array *array;
+    stl_loader *loader;
+    stl_error err;
+    const stl_memory_options memory = {
+        .size = sizeof memory, .dtype = STL_UINT8, .shape = (uint64_t[]){6}, .rank = 1};
+    TAP_MUST(stl_array_from_memory(&array, "abcdef", &memory, &err), &err);
+    struct {
+        stl_loader_options known;
+        uint64_t later;
+    } options = {{.size = sizeof options, .batch_size = 4, .device = STL_DEVICE_CPU}, 1};
+    tap_fails(stl_loader_create(&loader, &array, 1, &options.known, &err), &err, STL_ERROR_VALUE,
+              "does not have", "an option of a later release is refused");
+    options.later = 0;
+    TAP_MUST(stl_loader_create(&loader, &array, 1, &options.known, &err), &err);
+    tap_equal(stl_loader_batches(loader), 2, "unless it is left at its default");
+
+    stl_loader_stats stats = {.size = 16, .batches = 99};
+    TAP_MUST(stl_loader_get_stats(loader, &stats, &err), &err);
+    tap_ok(stats.io == STL_IO_RESIDENT && stats.batches == 99,
+           "a shorter struct is filled no further");
+    stl_loader_destroy(loader);
+    options.known.size = 0;
+    tap_fails(stl_loader_create(&loader, &array, 1, &options.known, &err), &err, STL_ERROR_VALUE,
+              "sizeof(stl_loader_options)", "a size that was not set");
+    stl_array_destroy(array);
+}
+
+static void put(const char *name, const char *text)
+{
+    for (const char *slash = name; (slash = strchr(slash + 1, '/'));)
+        mkdir(tap_path("%.*s", (int)(slash - name), name), 0755);
+    tap_write(name, text, strlen(text));
+}
+
+static void test_available_memory(void)
+{
+    const char *root = tap_path(".");
+    put("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable:    8000 kB\n");
+    put("proc/self/cgroup", "0::/job/task\n");
+    put("sys/fs/cgroup/job/task/memory.max", "max\n");
+    tap_equal(stl_available_memory(root), 8192000, "without a limit, the machine's");
+    put("sys/fs/cgroup/job/memory.max", "5000000\n");
+    put("sys/fs/cgroup/job/memory.current", "4000000\n");
+    put("sys/fs/cgroup/job/memory.stat", "anon 1\ninactive_file 2000000\nactive_file 500000\n");
+    tap_equal(stl_available_memory(root), 3500000, "a parent's limit, less what cannot be dropped");
+    put("sys/fs/cgroup/job/task/memory.high", "3000000\n");
+    tap_equal(stl_available_memory(root), 3000000, "a limit at which the group is throttled");
+    put("proc/self/cgroup", "5:cpu:/\n4:memory:/docker/0123\n");
+    put("sys/fs/cgroup/memory/memory.limit_in_bytes", "700000\n");
+    put("sys/fs/cgroup/memory/memory.usage_in_bytes", "100000\n");
+    tap_equal(stl_available_memory(root), 600000, "a container's limit under cgroup v1");
+}
+
+int main(void)
+{
+    test_quoting();
+    test_sizes();
+    test_struct_sizes();
+    test_available_memory();
+    return tap_done();
+}
