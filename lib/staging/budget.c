@@ -18,8 +18,11 @@
 
 uint64_t stl_staged_row_bytes(const struct stl_track *track)
 {
+    /* A piece follows a gap that is read with it, or the padding that aligns a new read: in the
+     * ring, what comes before it is lists, or reads of any other alignment. */
+    const uint64_t before = stl_max(STL_NEAR_BYTES, track->alignment);
     return stl_mul_capped(track->piece_count,
-                          stl_extent_bound(track->span, track->alignment, STL_NEAR_BYTES));
+                          stl_extent_bound(track->span, track->alignment, before));
 }
 
 bool stl_track_in_memory(const struct stl_track *track)
