@@ -329,6 +329,9 @@ void stl_loader_destroy(stl_loader *loader);
 int stl_loader_next(stl_loader *loader, stl_batch **batch, void *stream, int64_t timeout_ms,
                     stl_error *err);
 
+/* Waits as stl_loader_next does, but takes nothing: returns 0 once that would not have to wait. */
+int stl_loader_wait(stl_loader *loader, int64_t timeout_ms, stl_error *err);
+
 /* This rank's batches in a whole epoch; 0 where the ids come from the caller. */
 uint64_t stl_loader_batches(const stl_loader *loader);
 
@@ -397,14 +400,16 @@ void *stl_batch_data(const stl_batch *batch, size_t field);
 int64_t *stl_batch_ids(const stl_batch *batch);
 
 /* Makes a further stream wait for the batch, and the batch's reuse wait for that stream. Every
- * stream that a batch was given must live until its release. */
+ * stream that a batch was given must live until its release or, if it is capturing a graph then,
+ * until the first stl_loader_next after the capture. */
 int stl_batch_use_stream(stl_batch *batch, void *stream, stl_error *err);
 
 /* Waits on the host until the batch is filled. */
 int stl_batch_wait(stl_batch *batch, stl_error *err);
 
 /* Gives the batch back. Its memory is reused only after the work queued so far on `stream` and on
- * every stream that it was given before. Never waits for the GPU. */
+ * every stream that it was given before. Does not wait for the GPU, but for the fill if `stream`
+ * is new to the batch and is capturing. */
 void stl_batch_release(stl_batch *batch, void *stream);
 
 /* ---- Tables: mutable rows in pinned host memory ----------------------------------------------
@@ -416,7 +421,9 @@ void stl_batch_release(stl_batch *batch, void *stream);
  *
  * A bad id cancels its whole call. Among ids on the host it fails that call. Among ids on the GPU
  * it fails the first call made after the GPU has found it, which then does nothing itself, and at
- * the latest the next that waits. */
+ * the latest the next that waits.
+ *
+ * A forked child has no copy of the rows of a table whose device is a GPU. */
 
 typedef enum stl_init {
     STL_INIT_ZEROS = 0,

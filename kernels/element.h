@@ -209,7 +209,7 @@ STL_INLINE uint64_t stl_real_to_integer(double value, uint32_t to)
         return value != 0;
     const uint64_t largest = stl_low_bytes(UINT64_MAX, bytes) >> stl_is_signed(to);
     /* largest + 1, which unlike largest is exact as a double. */
-    const double limit = (double)(largest - largest / 2) * 2;
+    const double limit = (double)((largest >> 1) + 1) * 2;
     if (value >= limit)
         return largest;
     if (value > 0)

@@ -20,13 +20,12 @@ static __device__ __forceinline__ void cancel(const stl_table_call &call, uint64
     if (atomicExch(reinterpret_cast<unsigned long long *>(call.cancelled), call.serial) ==
         call.serial)
         return;
-    volatile stl_bad_id *report = reinterpret_cast<volatile stl_bad_id *>(call.report);
-    if (report->pending)
-        return;
-    report->id = static_cast<int64_t>(stl_call_id(&call, index));
-    report->index = index;
+    volatile stl_bad_ids *report = reinterpret_cast<volatile stl_bad_ids *>(call.report);
+    const uint64_t count = report->count;
+    report->ids[count % STL_BAD_IDS] = static_cast<int64_t>(stl_call_id(&call, index));
+    report->indices[count % STL_BAD_IDS] = index;
     __threadfence_system();
-    report->pending = 1;
+    report->count = count + 1;
 }
 
 static __device__ __forceinline__ void claim_id(const stl_table_call &call, uint64_t index)

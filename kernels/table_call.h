@@ -8,12 +8,14 @@
 
 #include "gather.h"
 
-/* In pinned memory. The device fills it in and sets `pending`; the host reads it and clears that.
- */
-struct stl_bad_id {
-    uint64_t pending;
-    int64_t id;
-    uint64_t index;
+#define STL_BAD_IDS 64
+
+/* In pinned memory, and written by the device alone: a bad id of each of the latest calls that were
+ * cancelled, in a ring, and then their count. */
+struct stl_bad_ids {
+    uint64_t count;
+    int64_t ids[STL_BAD_IDS];
+    uint64_t indices[STL_BAD_IDS];
 };
 
 struct stl_table_call {
@@ -31,7 +33,7 @@ struct stl_table_call {
 
     uint64_t serial;    /* of this call, from 1 */
     uint64_t cancelled; /* where the serial of the latest call with a bad id is kept */
-    uint64_t report;    /* a stl_bad_id */
+    uint64_t report;    /* a stl_bad_ids */
     uint64_t claims;    /* zeroed, or 0 for a gather */
     uint64_t claim_mask;
     uint64_t sums; /* zeroed: for each row, the sum of the earlier ones with its id */

@@ -20,7 +20,7 @@ static bool plan_is_right(uint64_t seed)
     const uint64_t gap = random_below(&seed, 2) * 3000;
     const uint64_t spread = UINT64_C(1) << (10 + random_below(&seed, 26));
     struct stl_extent wanted[MOST], sorted[MOST];
-    uint64_t addresses[MOST] = {0}, bound = 0;
+    uint64_t addresses[MOST] = {0}, bound = 65536;
     for (size_t i = 0; i < count; i++) {
         const uint64_t length = 1 + random_below(&seed, i ? 2000 : 2500000);
         wanted[i] = sorted[i] = (struct stl_extent){
@@ -29,7 +29,7 @@ static bool plan_is_right(uint64_t seed)
     }
     uint8_t *memory = malloc(bound + 100), *expected = malloc(2500000);
     struct stl_job job = {.buffer = memory + random_below(&seed, 100)};
-    const int64_t used = stl_plan_reads(&job, sorted, count, gap, NULL);
+    const int64_t used = stl_plan_reads(&job, bound, sorted, count, gap, NULL);
 
     bool right = memory && expected && used >= 0 && (uint64_t)used <= bound;
     for (size_t i = 0; i < job.count && right; i++) {
@@ -62,7 +62,7 @@ static void check_reads(const char *what, uint64_t alignment, uint64_t gap, cons
     for (size_t i = 0; i < 3; i++)
         extents[i] = (struct stl_extent){&file, offsets[i], length, &address};
     struct stl_job job = {0};
-    TAP_MUST(stl_plan_reads(&job, extents, 3, gap, NULL), NULL);
+    TAP_MUST(stl_plan_reads(&job, UINT64_MAX, extents, 3, gap, NULL), NULL);
     for (size_t i = 0; i < job.count; i++)
         total += job.reads[i].length;
     tap_ok(job.count == reads && total == bytes, "%s", what);
@@ -82,5 +82,11 @@ int main(void)
     check_reads("a gap within the limit is read", 1, 100, (uint64_t[]){0, 110, 221}, 10, 2, 130);
     check_reads("a long stretch is cut", 4096, 0, (uint64_t[]){0, 1 << 20, 2 << 20}, 1 << 20, 3,
                 3 << 20);
+
+    struct stl_job job = {0};
+    stl_error err;
+    struct stl_extent extent = {&(struct stl_file){.alignment = 512}, 1, 512, &seed};
+    tap_fails((int)stl_plan_reads(&job, 1023, &extent, 1, 0, &err), &err, STL_ERROR_MEMORY,
+              "do not fit", "a plan never runs past its buffer");
     return tap_done();
 }

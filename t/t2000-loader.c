@@ -136,7 +136,7 @@ static void test_beyond_32_bits(stl_device_kind device)
     const char *path = tap_path("sparse");
     int fd = open(path, O_WRONLY | O_CREAT, 0644);
     for (size_t i = 0; i < 5; i++)
-        TAP_MUST(pwrite(fd, "ABCDE" + i, 1, marks[i]), NULL);
+        TAP_MUST(pwrite(fd, &"ABCDE"[i], 1, marks[i]), NULL);
     close(fd);
 
     stl_array *array;

@@ -1,6 +1,8 @@
 /* Batches and streams: nothing is used before it is filled, or refilled while it is in use. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "lib/dataset.h"
@@ -187,14 +189,52 @@ static void test_second_gpu(void)
     loader = loader_over(dataset.array, (stl_loader_options){.batch_size = 8});
     tap_equal(loader_stats(loader).device_index, 1, "the default GPU is the current one");
     stl_loader_destroy(loader);
+
+    stl_batch *batch;
+    void *foreign = stream_create(STL_DEVICE_CUDA);
+    loader = loader_over(dataset.array, (stl_loader_options){.batch_size = 8, .device_number = 1});
+    tap_fails(stl_loader_next(loader, &batch, foreign, -1, &err), &err, STL_ERROR_DEVICE, "event",
+              "a stream of another GPU is refused");
+    stl_loader_destroy(loader);
+    stream_destroy(STL_DEVICE_CUDA, foreign);
     GPU_MUST(cuCtxPopCurrent_v2(&context));
     GPU_MUST(cuDevicePrimaryCtxRelease_v2(1));
 }
 
+/* Ends a program whose loader is at work, and whose earlier loader has just got a batch back. */
+static void exit_in_mid_flight(void)
+{
+    static stl_loader *loader;
+    stl_loader *earlier = make_loader(STL_DEVICE_CUDA, STL_IO_PREAD);
+    stl_batch *late = next(earlier, NULL);
+    stl_loader_destroy(earlier);
+    loader = loader_over(
+        dataset.array,
+        (stl_loader_options){.batch_size = 1, .repeat = 1, .prefetch = 100000, .io = STL_IO_PREAD});
+    stl_batch_release(next(loader, NULL), NULL);
+    stl_batch_release(late, NULL);
+    exit(0);
+}
+
+static void test_exit(void)
+{
+    fflush(stdout);
+    const pid_t child = fork();
+    if (child == 0) {
+        TAP_MUST(freopen("/dev/null", "w", stdout) ? 0 : -1, NULL);
+        gpu_load();
+        exit_in_mid_flight();
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    tap_equal((uint64_t)status, 0, "a program may exit without destroying its loader");
+}
+
 int main(void)
 {
-    gpu_load();
     dataset_write(&dataset);
+    test_exit();
+    gpu_load();
     test_second_gpu();
     gpu_make_current();
     FOR_EACH_DEVICE (device)

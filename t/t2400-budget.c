@@ -14,13 +14,14 @@
 #define BYTES (32 * MIB)
 
 static struct dataset dataset = {.rows = ROWS, .row_bytes = BYTES / ROWS};
+static const char *path;
 static stl_error err;
 
 /* Returns false where the cache cannot be set so, as on a tmpfs. */
 static bool set_cache(bool warm)
 {
     static char buffer[1 << 16];
-    int fd = open(dataset.paths[0], O_RDONLY);
+    int fd = open(path, O_RDONLY);
     TAP_MUST(fd, NULL);
     while (warm && read(fd, buffer, sizeof buffer) > 0)
         continue;
@@ -143,6 +144,41 @@ static void test_smallest_budget(stl_device_kind device)
     stl_loader_destroy(loader);
 }
 
+/* The reader holds the next epoch's window back, and must notice when the consumer wants it. */
+static void test_slow_consumer_across_epochs(void)
+{
+    stl_loader *loader =
+        loader_over(dataset.array, (stl_loader_options){.batch_size = 64,
+                                                        .shuffle = STL_SHUFFLE_BLOCK,
+                                                        .world_size = 32,
+                                                        .device = STL_DEVICE_CPU});
+    for (uint64_t i = 0; i < stl_loader_batches(loader); i++) {
+        loader_take(loader, &dataset, 1, NULL);
+        usleep(1000);
+    }
+    const int64_t at_end = loader_take(loader, &dataset, 1, NULL);
+    tap_ok(at_end == 0 && loader_take(loader, &dataset, 1, NULL) == 64,
+           "a slow consumer gets the next epoch of a block shuffle");
+    stl_loader_destroy(loader);
+}
+
+static void test_batches_count(void)
+{
+    stl_batch *held[20];
+    stl_loader *loader = loader_over(dataset.array, (stl_loader_options){.batch_size = 4096,
+                                                                         .memory = 8 * MIB,
+                                                                         .repeat = 1,
+                                                                         .device = STL_DEVICE_CPU});
+    for (size_t i = 0; i < 20; i++)
+        TAP_MUST(stl_loader_next(loader, &held[i], NULL, -1, &err), &err);
+    for (size_t i = 0; i < 20; i++)
+        stl_batch_release(held[i], NULL);
+    tap_ok(loader_take(loader, &dataset, 9, NULL) > 0 &&
+               loader_stats(loader).memory_used <= 8 * MIB,
+           "batches that were hoarded and dropped leave the budget again");
+    stl_loader_destroy(loader);
+}
+
 static void test_default_budget(void)
 {
     uint64_t budgets[2];
@@ -195,12 +231,15 @@ int main(void)
 {
     gpu_open();
     dataset_write(&dataset);
+    path = dataset.paths[0];
     test_auto();
     FOR_EACH_DEVICE (device) {
         test_exact_shuffle(device);
         test_block_shuffle(device);
         test_smallest_budget(device);
     }
+    test_slow_consumer_across_epochs();
+    test_batches_count();
     test_default_budget();
     test_views_read_little();
     dataset_remove(&dataset);

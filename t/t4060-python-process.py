@@ -42,6 +42,20 @@ def _():
     same(next(iter(loader)), ROWS[[4]])
 
 
+@tap.test("a signal that arrives just before a batch loses none")
+def _():
+    def interrupt_then_feed():
+        os.kill(os.getpid(), signal.SIGINT)
+        loader._pipeline.handle.submit((ids.ctypes.data, 1, "int64", False))
+
+    ids = support.np.array([7])
+    loader, batches = starved()
+    with tap.raises(KeyboardInterrupt):
+        threading.Timer(0.12, interrupt_then_feed).start()
+        next(batches)
+    tap.equal(loader.stats()["batches"], 0)
+
+
 @tap.test("close() from another thread ends a wait")
 def _():
     loader, batches = starved()

@@ -235,6 +235,16 @@ static void test_order_across_streams(struct place place)
     tap_ok(right, "%s: a gather sees every earlier scatter and no later one", place.name);
 
     void *graph;
+    int32_t *bad = device_upload(device, (int32_t[]){CALLS}, sizeof *bad);
+    stream_stall(device, streams[0], 200000);
+    for (int i = 0; i < 3; i++)
+        TAP_MUST(call(table, GATHER, (stl_buffer){0, STL_INT32, bad, 1, 1},
+                      (stl_buffer){0, STL_INT32, seen, 1, 1}, streams[0]),
+                 &err);
+    tap_fails(stl_table_wait(table, &err), &err, STL_ERROR_INDEX, "3 earlier",
+              "%s: every cancelled call is counted", place.name);
+    device_free(device, bad);
+
     GPU_MUST(cuStreamBeginCapture_v2(streams[0], 0));
     int rc = call(table, GATHER, (stl_buffer){0, STL_INT32, all, 1, 1},
                   (stl_buffer){0, STL_INT32, seen, 1, 1}, streams[0]);

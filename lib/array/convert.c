@@ -63,10 +63,12 @@ static bool gives_stored_bytes(const stl_array *view)
     return !view->conversion_count;
 }
 
-/* Cuts each element into `parts`, then joins every `joined` of those. */
-static int resize_elements(stl_array *view, uint64_t parts, uint64_t joined, stl_error *err)
+/* Cuts each element into parts, and joins those into elements of `bytes`. */
+static int resize_elements(stl_array *view, uint64_t bytes, stl_error *err)
 {
-    const uint64_t part_bytes = view->stored_bytes / parts;
+    const uint64_t part_bytes = stl_gcd(view->stored_bytes, bytes);
+    const uint64_t parts = view->stored_bytes / part_bytes;
+    const uint64_t joined = stl_max(bytes / part_bytes, 1);
     const bool flat = view->rank == 1;
     if (flat)
         view->shape[view->rank++] = 1;
@@ -114,9 +116,8 @@ static int reinterpret(stl_array *view, stl_dtype dtype, stl_error *err)
                               "conversion or a byte swap",
                               stl_dtype_name(stl_array_dtype(view)), stl_dtype_name(dtype));
     }
-    const uint64_t common = stl_gcd(present, wanted);
     if (present != wanted)
-        rc = resize_elements(view, present / common, wanted / common, err);
+        rc = resize_elements(view, wanted, err);
     view->stored_dtype = dtype;
     view->stored_bytes = wanted;
     return rc;

@@ -85,7 +85,7 @@ static bool cut_digits(const struct stl_pattern *axis, uint64_t start, uint64_t 
                        struct stl_pattern *kept)
 {
     kept->depth = 0;
-    if (count == 1)
+    if (count == 1 || !axis->depth)
         return true;
     const struct stl_dim last = axis->dims[axis->depth - 1];
     const uint64_t end = start + (count - 1) * (uint64_t)step;

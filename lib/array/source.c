@@ -134,6 +134,12 @@ int stl_source_load(struct stl_source *source, stl_error *err)
 {
     if (!source->decode)
         return 0;
+    /* A fork in mid-decoding leaves the lock held by a thread that the child lacks. */
+    pid_t user = atomic_load(&source->lock_user);
+    if (user && user != getpid() &&
+        atomic_compare_exchange_strong(&source->lock_user, &user, getpid()))
+        pthread_mutex_init(&source->decode_lock, NULL);
+    atomic_store(&source->lock_user, getpid());
     pthread_mutex_lock(&source->decode_lock);
     int rc = source->data ? 0 : decode(source, err);
     pthread_mutex_unlock(&source->decode_lock);

@@ -14,7 +14,7 @@ struct stl_source;
  * MiB of working memory. */
 typedef int (*stl_decode_fn)(const struct stl_source *source, int fd, uint8_t *out, stl_error *err);
 
-/* Constant once an array refers to it, but for the last three members. */
+/* Constant once an array refers to it, but for the last four members. */
 struct stl_source {
     char *name;         /* as the user wrote it, for messages */
     char *path;         /* absolute; NULL for the caller's memory */
@@ -27,6 +27,7 @@ struct stl_source {
     char *decode_advice;  /* owned: the command that rewrites the file to be read in place */
 
     atomic_uint references;
+    _Atomic pid_t lock_user; /* the process that last took decode_lock */
     pthread_mutex_t decode_lock;
     const uint8_t *data; /* the rows in memory; set once, under decode_lock */
 };

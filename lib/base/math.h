@@ -71,6 +71,7 @@ static inline uint64_t stl_align_up(uint64_t value, uint64_t alignment)
     return stl_align_down(stl_add_capped(value, alignment - 1), alignment);
 }
 
+/* At least 1. */
 static inline uint64_t stl_gcd(uint64_t a, uint64_t b)
 {
     while (b) {
@@ -78,7 +79,7 @@ static inline uint64_t stl_gcd(uint64_t a, uint64_t b)
         a = b;
         b = rest;
     }
-    return a;
+    return a ? a : 1;
 }
 
 /* The product of `count` lengths. Returns false if that of the nonzero ones passes INT64_MAX, so

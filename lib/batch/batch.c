@@ -23,21 +23,35 @@ int64_t *stl_batch_ids(const stl_batch *batch)
     return (int64_t *)(batch->memory + batch->offsets[pool->field_count]);
 }
 
-static int add_use(stl_batch *batch, void *stream, stl_error *err)
+/* cudaStreamPerThread names another stream on each thread, and a batch may be released on any. The
+ * legacy stream is ordered against all of those. */
+#define LEGACY_STREAM ((void *)1)
+#define PER_THREAD_STREAM ((void *)2)
+
+static int add_use(stl_batch *batch, void *stream, bool may_record, stl_error *err)
 {
     struct stl_device *device = batch->pool->device;
+    int rc = 0;
     if (batch->use_count == batch->use_capacity) {
         struct stl_use *uses = realloc(batch->uses, (batch->use_count + 1) * sizeof *uses);
         if (!uses)
             return stl_fail_memory(err);
         batch->uses = uses;
-        int rc = device->ops->event_create(device, &uses[batch->use_count].released, false, err);
-        if (rc < 0)
+        uses[batch->use_count].recorded = false;
+        if ((rc = device->ops->event_create(device, &uses[batch->use_count].released, false, err)) <
+            0)
             return rc;
         batch->use_capacity++;
     }
-    batch->uses[batch->use_count].stream = stream;
-    batch->uses[batch->use_count++].recorded = false;
+    /* A release cannot report a stream that takes no event, such as another GPU's, so try it now.
+     */
+    struct stl_use *use = &batch->uses[batch->use_count];
+    if (may_record && !(use->recorded && use->stream == stream) &&
+        (rc = device->ops->event_record(device, use->released, stream, err)) < 0)
+        return rc;
+    use->stream = stream;
+    use->recorded = false;
+    batch->use_count++;
     return 0;
 }
 
@@ -46,14 +60,16 @@ int stl_batch_share(stl_batch *batch, void *stream, stl_error *err)
     struct stl_device *device = batch->pool->device;
     if (stream == STL_NO_STREAM || device->kind == STL_DEVICE_CPU)
         return 0;
+    if (stream == PER_THREAD_STREAM)
+        stream = LEGACY_STREAM;
     for (size_t i = 0; i < batch->use_count; i++)
         if (batch->uses[i].stream == stream)
             return 0;
     /* A capture may not wait for an event from outside it. */
-    int rc = device->ops->stream_captures(device, stream)
-                 ? device->ops->event_finish(device, batch->filled, err)
-                 : device->ops->stream_wait(device, stream, batch->filled, err);
-    return rc < 0 ? rc : add_use(batch, stream, err);
+    const bool captures = device->ops->stream_captures(device, stream);
+    int rc = captures ? device->ops->event_finish(device, batch->filled, err)
+                      : device->ops->stream_wait(device, stream, batch->filled, err);
+    return rc < 0 ? rc : add_use(batch, stream, !captures, err);
 }
 
 static int enter(const stl_batch *batch, struct stl_scope *scope, stl_error *err)
@@ -103,7 +119,7 @@ void stl_batch_release(stl_batch *batch, void *stream)
         recorded = stl_pool_record(batch);
         leave(batch, &scope, 0);
     } else if (stream != STL_NO_STREAM) {
-        add_use(batch, stream, NULL);
+        add_use(batch, stream, false, NULL);
     }
     if (stl_pool_give(batch, recorded))
         stl_reaper_start(pool);

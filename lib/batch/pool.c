@@ -120,7 +120,8 @@ static struct stl_batch *pick_idle(struct stl_pool *pool, uint64_t rows, size_t 
     struct stl_batch *picked = NULL;
     for (size_t left = pool->idle.count; left && !picked; left--) {
         struct stl_batch *batch = stl_batch_list_pop(&pool->idle);
-        if (pool->idle.count >= pool->most_idle)
+        if (pool->idle.count >= pool->most_idle &&
+            pool->batch_count - surplus->count > pool->most_batches)
             stl_batch_list_push(surplus, batch);
         else if (batch->capacity >= rows)
             picked = batch;

@@ -42,7 +42,8 @@ struct stl_pool {
     size_t field_count;
     size_t column_count; /* the fields, then the ids if there are any */
     uint64_t least_rows; /* of any buffer */
-    size_t most_idle;
+    size_t most_idle;    /* more idle batches are freed, */
+    size_t most_batches; /* unless there are no more than this in all */
     _Atomic uint64_t bytes;
 
     pthread_mutex_t lock; /* owns the rest */
@@ -58,7 +59,7 @@ struct stl_pool {
 void stl_batch_list_push(struct stl_batch_list *list, struct stl_batch *batch);
 struct stl_batch *stl_batch_list_pop(struct stl_batch_list *list);
 
-/* The caller fills in row_bytes, least_rows and most_idle. */
+/* The caller fills in row_bytes, least_rows and the limits. */
 int stl_pool_create(struct stl_pool **out, struct stl_device *device, size_t field_count,
                     bool with_ids, stl_error *err);
 

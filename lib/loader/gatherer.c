@@ -4,8 +4,14 @@
 
 static bool can_launch(const stl_loader *loader)
 {
-    return loader->launched < loader->staged &&
-           (loader->filling || loader->ready.count < loader->budget.depth);
+    if (loader->launched == loader->staged)
+        return false;
+    if (loader->filling || !loader->ready.count)
+        return true;
+    const uint64_t rows = loader->parts[loader->launched % STL_PARTS].batch_rows;
+    return loader->ready.count < loader->budget.depth &&
+           stl_mul_capped(rows, loader->row_bytes) <=
+               loader->budget.ready_bytes / (loader->ready.count + 1 + STL_HELD_BATCHES);
 }
 
 static int add_jobs(const stl_loader *loader, const struct stl_part *part,

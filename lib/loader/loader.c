@@ -80,24 +80,25 @@ void stl_loader_destroy(stl_loader *loader)
     free(loader);
 }
 
-/* Whether this call is the one to report an epoch's end. */
-static bool take_end(stl_loader *loader)
+static bool is_at_end(const stl_loader *loader)
+{
+    if (!loader->options.batch_size)
+        return loader->ends.first && loader->ends.first->count == loader->handed;
+    return !loader->options.repeat && !(loader->end_reported && loader->batches) &&
+           !stl_schedule_batch(&loader->schedule, loader->cursor.position).count;
+}
+
+static void take_end(stl_loader *loader)
 {
     struct stl_cursor *cursor = &loader->cursor;
     if (!loader->options.batch_size) {
-        if (!loader->ends.first || loader->ends.first->count != loader->handed)
-            return false;
         free(stl_submissions_pop(&loader->ends));
-        return true;
+        return;
     }
-    if (loader->options.repeat || (loader->end_reported && loader->batches) ||
-        stl_schedule_batch(&loader->schedule, cursor->position).count)
-        return false;
     /* Other ranks may have had one more batch, and the state must be theirs too. */
     if (!stl_schedule_epoch_over(&loader->schedule, cursor->position))
         cursor->position = stl_schedule_advance(&loader->schedule, cursor->position);
     loader->end_reported = true;
-    return true;
 }
 
 static void count_batch(stl_loader *loader, const stl_batch *batch)
@@ -120,17 +121,20 @@ static void count_batch(stl_loader *loader, const stl_batch *batch)
     loader->totals.bytes_delivered += batch->rows * loader->row_bytes;
 }
 
-/* With the lock held. Returns 1 when the first ready batch may be taken. */
+/* With the lock held. Returns 1 when the first ready batch may be taken, and 0 at an end. */
 static int await_batch(stl_loader *loader, int64_t timeout_ms, stl_error *err)
 {
     for (uint64_t since = 0, deadline = 0;;) {
         if (loader->failure.code)
             return stl_fail_again(err, &loader->failure);
-        if (!loader->stopping && take_end(loader))
+        if (!loader->stopping && is_at_end(loader))
             return 0;
         if (!loader->stopping && loader->ready.count)
             return 1;
         if (!since) {
+            /* The reader may be holding back until the consumer runs short. */
+            if (loader->launched == loader->staged)
+                stl_loader_tell_reader(loader);
             since = stl_now_ns();
             deadline = stl_add_capped(since, stl_mul_capped((uint64_t)timeout_ms, 1000000));
         }
@@ -168,6 +172,8 @@ int stl_loader_next(stl_loader *loader, stl_batch **batch, void *stream, int64_t
         return rc;
     pthread_mutex_lock(&loader->lock);
     rc = await_batch(loader, timeout_ms, err);
+    if (rc == 0)
+        take_end(loader);
     /* The batch stays in the queue until this has worked, so that a bad stream loses none. */
     if (rc == 1 && (rc = share_first_ready(loader, stream, err)) == 0) {
         *batch = stl_batch_list_pop(&loader->ready);
@@ -181,6 +187,17 @@ int stl_loader_next(stl_loader *loader, stl_batch **batch, void *stream, int64_t
     if (refill)
         pthread_cond_signal(&loader->for_gatherer);
     return rc;
+}
+
+int stl_loader_wait(stl_loader *loader, int64_t timeout_ms, stl_error *err)
+{
+    int rc = stl_loader_start(loader, err);
+    if (rc < 0)
+        return rc;
+    pthread_mutex_lock(&loader->lock);
+    rc = await_batch(loader, timeout_ms, err);
+    pthread_mutex_unlock(&loader->lock);
+    return rc < 0 ? rc : 0;
 }
 
 uint64_t stl_loader_batches(const stl_loader *loader)

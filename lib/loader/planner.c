@@ -127,7 +127,8 @@ static size_t locate(stl_loader *loader, size_t index, const struct stl_part *pa
 }
 
 /* Lays the part out in the ring from `memory` on, and returns the bytes that it takes. */
-static int64_t lay_out(stl_loader *loader, struct stl_part *part, uint8_t *memory, stl_error *err)
+static int64_t lay_out(stl_loader *loader, struct stl_part *part, uint8_t *memory, uint64_t room,
+                       stl_error *err)
 {
     struct stl_reader *reader = &loader->reader;
     uint64_t *ids = loader->options.with_index ? (uint64_t *)memory : reader->ids;
@@ -146,8 +147,10 @@ static int64_t lay_out(stl_loader *loader, struct stl_part *part, uint8_t *memor
         addresses += part->rows * loader->tracks[i].piece_count;
     }
     part->job.buffer = (uint8_t *)addresses;
-    const int64_t used = stl_plan_reads(&part->job, reader->extents, missing, STL_NEAR_BYTES, err);
-    return used < 0 ? used : used + (part->job.buffer - memory);
+    const int64_t lists = part->job.buffer - memory;
+    const int64_t used = stl_plan_reads(&part->job, room - (uint64_t)lists, reader->extents,
+                                        missing, STL_NEAR_BYTES, err);
+    return used < 0 ? used : lists + used;
 }
 
 int stl_plan_part(stl_loader *loader, stl_error *err)
@@ -171,7 +174,7 @@ int stl_plan_part(stl_loader *loader, stl_error *err)
     part->first_row = reader->batch_rows - reader->rest.count;
     part->rows = rows;
     part->job.batch = reader->batches;
-    const int64_t used = lay_out(loader, part, memory, err);
+    const int64_t used = lay_out(loader, part, memory, rows * row_bytes, err);
     if (used < 0)
         return (int)used;
     part->ring_mark = stl_ring_take(&reader->ring, (uint64_t)used);

@@ -69,8 +69,11 @@ static int make_pool(stl_loader *loader, stl_error *err)
     for (size_t i = 0; i < loader->field_count; i++)
         loader->pool->row_bytes[i] = stl_array_row_bytes(loader->fields[i]);
     loader->pool->least_rows = stl_min(options->batch_size, loader->schedule.recipe.rows);
-    /* Freeing stalls a GPU, so only what a caller hoarded and then dropped is freed. */
-    loader->pool->most_idle = 2 * (size_t)loader->budget.depth + 8;
+    /* On the CPU, batches count against the budget. On a GPU freeing stalls, so only what a caller
+     * hoarded and then dropped is freed. */
+    const size_t depth = loader->budget.depth;
+    loader->pool->most_idle = loader->device->kind == STL_DEVICE_CPU ? 1 : 2 * depth + 8;
+    loader->pool->most_batches = depth + STL_HELD_BATCHES;
     return 0;
 }
 

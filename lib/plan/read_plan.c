@@ -45,8 +45,8 @@ static struct group first_group(const struct stl_extent *extents, size_t count, 
     return group;
 }
 
-int64_t stl_plan_reads(struct stl_job *job, struct stl_extent *extents, size_t count, uint64_t gap,
-                       stl_error *err)
+int64_t stl_plan_reads(struct stl_job *job, uint64_t room, struct stl_extent *extents, size_t count,
+                       uint64_t gap, stl_error *err)
 {
     job->reads = NULL;
     job->count = 0;
@@ -80,5 +80,10 @@ int64_t stl_plan_reads(struct stl_job *job, struct stl_extent *extents, size_t c
             address += length;
         }
     }
-    return (int64_t)(address - buffer);
+    if (address - buffer <= room)
+        return (int64_t)(address - buffer);
+    free(job->reads);
+    job->reads = NULL;
+    return stl_fail(err, STL_ERROR_MEMORY, ENOBUFS, "reads of %s do not fit their staging of %s",
+                    BYTES(address - buffer), BYTES(room));
 }

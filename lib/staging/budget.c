@@ -10,9 +10,6 @@
 #define SMALL_BATCHES 16
 #define SMALL_BATCHES_BYTES (4 * STL_MIB)
 
-/* A loop holds its batch while it asks for the next. */
-#define HELD_BATCHES 2
-
 /* What one more request costs when the page cache answers it. */
 #define CACHED_REQUEST_COST_BYTES (4 * STL_KIB)
 
@@ -97,7 +94,7 @@ static int settle_total(struct stl_budget *budget, const struct stl_demand *dema
     const uint64_t least_units = stl_max(needs->row_units, 64);
     const uint64_t least = stl_add_capped(
         stl_add_capped(needs->least_ring, stl_mul_capped(least_units, SCRATCH_PER_UNIT)),
-        stl_mul_capped(host_batch, 1 + HELD_BATCHES));
+        stl_mul_capped(host_batch, 1 + STL_HELD_BATCHES));
     /* A third leaves room for a second loader, and for the program. */
     const uint64_t ours = demand->available / options->local_ranks;
     budget->total = options->io == STL_IO_RESIDENT ? ours / 5 * 4 : ours / 3;
@@ -128,6 +125,11 @@ static int settle_total(struct stl_budget *budget, const struct stl_demand *dema
         depth = stl_min(depth, 1 + *left / 2 / host_batch);
     budget->depth = (uint32_t)depth;
     *left -= (depth - 1) * host_batch;
+    budget->ready_bytes = UINT64_MAX;
+    if (demand->on_cpu && !options->batch_size) {
+        budget->ready_bytes = *left / 4;
+        *left -= budget->ready_bytes;
+    }
     return 0;
 }
 

@@ -24,6 +24,9 @@ struct stl_demand {
     bool cached;
 };
 
+/* A loop holds its batch while it asks for the next. */
+#define STL_HELD_BATCHES 2
+
 struct stl_share {
     enum stl_strategy strategy;
     uint64_t bytes;
@@ -34,8 +37,9 @@ struct stl_budget {
     uint64_t decoded_bytes;
     uint64_t scratch_bytes;
     uint64_t ring_bytes;
-    uint64_t part_units; /* the most that are planned at once */
-    uint32_t depth;      /* batches kept ready */
+    uint64_t part_units;  /* the most that are planned at once */
+    uint64_t ready_bytes; /* for batches whose size the caller decides */
+    uint32_t depth;       /* batches kept ready */
 };
 
 /* Fills in `shares`, one for each track, or refuses a budget that is too small. */

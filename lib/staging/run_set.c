@@ -135,7 +135,7 @@ static int cut_runs(struct stl_run_set *set, const struct stl_track *track, uint
 }
 
 static int plan_runs(struct stl_run *runs, size_t count, const struct stl_track *track,
-                     struct stl_job *job, stl_error *err)
+                     struct stl_job *job, uint64_t room, stl_error *err)
 {
     struct stl_extent *extents = malloc(stl_max(count, 1) * sizeof *extents);
     if (!extents)
@@ -145,7 +145,7 @@ static int plan_runs(struct stl_run *runs, size_t count, const struct stl_track 
         extents[i] = stl_track_extent(track, runs[i].first, &runs[i].address);
         extents[i].length += (runs[i].count - 1) * stride;
     }
-    const int64_t used = stl_plan_reads(job, extents, count, 0, err);
+    const int64_t used = stl_plan_reads(job, room, extents, count, 0, err);
     free(extents);
     return used < 0 ? (int)used : 0;
 }
@@ -169,7 +169,7 @@ int stl_run_set_request(struct stl_run_set *set, struct stl_segment_pool *pool, 
     rc = cut_runs(set, setting->track, pool->segment_bytes, err);
     if (rc == 0)
         rc = plan_runs(set->runs + first_run, set->run_count - first_run, setting->track,
-                       &segment->job, err);
+                       &segment->job, pool->segment_bytes, err);
     if (rc < 0)
         return rc;
     segment->end_run = set->run_count;

@@ -233,16 +233,14 @@ static int begin_step(struct sweep *sweep, struct stl_range wanted, stl_error *e
     struct stl_range ids = {
         first, stl_min(shape->chunk_rows, sweep->store.setting.schedule->recipe.rows - first)};
     /* A chunk of unusually small shards may not fit, and then keeps only its first rows. */
-    for (;; ids.count /= 2) {
+    int64_t used = -ENOBUFS;
+    for (; used == -ENOBUFS; ids.count /= 2) {
         find_wanted(sweep, chunk, ids, wanted);
-        const int64_t used =
-            stl_plan_reads(&chunk->job, sweep->extents, chunk->count, STL_REQUEST_COST_BYTES, err);
-        if (used < 0)
-            return (int)used;
-        if ((uint64_t)used <= shape->chunk_bytes)
-            break;
-        free(chunk->job.reads);
+        used = stl_plan_reads(&chunk->job, shape->chunk_bytes, sweep->extents, chunk->count,
+                              STL_REQUEST_COST_BYTES, err);
     }
+    if (used < 0)
+        return (int)used;
     stl_queue_add(sweep->store.setting.queue, &chunk->job, STL_AHEAD);
     sweep->rows_in_flight += chunk->count;
     sweep->steps_begun++;
@@ -351,10 +349,10 @@ int stl_sweep_create(struct stl_store **out, const struct stl_store_setting *set
                      stl_error *err)
 {
     static const struct stl_store_ops ops = {reset, pump, available, locate, destroy};
-    struct sweep *sweep = calloc(1, sizeof *sweep);
+    const struct geometry shape = measure(setting->track, setting->schedule, setting->budget);
+    struct sweep *sweep = shape.slots && shape.segment_slots ? calloc(1, sizeof *sweep) : NULL;
     if (!sweep)
         return stl_fail_memory(err);
-    const struct geometry shape = measure(setting->track, setting->schedule, setting->budget);
     sweep->store.ops = &ops;
     sweep->store.setting = *setting;
     sweep->store.bytes = shape.fixed_bytes;

@@ -100,10 +100,14 @@ static int open_window(struct windows *windows, stl_error *err)
     const struct stl_store_setting *setting = &windows->store.setting;
     const struct stl_order *order = order_of(windows, windows->next_epoch);
     const uint64_t spacing = lane_spacing(order, setting->schedule);
-    /* Lanes beyond what the segments could hold are left to each batch's own reads. */
-    const uint64_t fitting = windows->pool.limit / window_need(setting->track, order).count;
-    const uint64_t lanes = stl_min(order->lanes / spacing, fitting + 1);
-    struct stl_range *ranges = calloc(lanes * stl_order_most_ranges(order), sizeof *ranges);
+    /* Lanes beyond what the segments could hold, or whose ranges alone would strain the budget, are
+     * left to each batch's own reads. */
+    const uint64_t lane_ranges = stl_order_most_ranges(order);
+    const uint64_t fitting =
+        stl_min(windows->pool.limit / window_need(setting->track, order).count + 1,
+                setting->budget / 8 / sizeof(struct stl_range) / lane_ranges);
+    const uint64_t lanes = stl_min(order->lanes / spacing, fitting);
+    struct stl_range *ranges = calloc(lanes * lane_ranges + 1, sizeof *ranges);
     if (!ranges)
         return stl_fail_memory(err);
     size_t count = 0;

@@ -179,7 +179,7 @@ static int launch(stl_table *table, struct request *request, enum stl_kernel ker
     struct stl_device *device = table->device;
     const uint64_t blocks =
         stl_min(stl_div_up(items, STL_GATHER_THREADS),
-                device->multiprocessors * (kernel >= STL_KERNEL_TABLE_SUM ? 4U : 1U));
+                device->multiprocessors * (kernel >= STL_KERNEL_TABLE_SUM ? UINT64_C(4) : 1));
     return blocks ? device->ops->launch(device, kernel, &request->call, (uint32_t)blocks, 1,
                                         request->stream, err)
                   : 0;

@@ -6,7 +6,7 @@
 
 void stl_host_table_claim(const struct stl_table_call *call)
 {
-    struct stl_bad_id *report = (struct stl_bad_id *)(uintptr_t)call->report;
+    struct stl_bad_ids *report = (struct stl_bad_ids *)(uintptr_t)call->report;
     for (uint64_t i = 0; i < call->count; i++) {
         const uint64_t id = stl_call_id(call, i);
         if (id < call->table_rows) {
@@ -15,11 +15,9 @@ void stl_host_table_claim(const struct stl_table_call *call)
             continue;
         }
         *(uint64_t *)(uintptr_t)call->cancelled = call->serial;
-        if (!__atomic_load_n(&report->pending, __ATOMIC_ACQUIRE)) {
-            report->id = (int64_t)id;
-            report->index = i;
-            __atomic_store_n(&report->pending, 1, __ATOMIC_RELEASE);
-        }
+        report->ids[report->count % STL_BAD_IDS] = (int64_t)id;
+        report->indices[report->count % STL_BAD_IDS] = i;
+        __atomic_store_n(&report->count, report->count + 1, __ATOMIC_RELEASE);
         return;
     }
 }

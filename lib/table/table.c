@@ -2,6 +2,7 @@
 #include "table/table.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -54,6 +55,10 @@ static int take_resources(stl_table *table, stl_error *err)
         (rc = ops->pin(device, (void **)&table->report, sizeof *table->report, err)) < 0 ||
         (rc = ops->allocate(device, (void **)&table->cancelled, sizeof(uint64_t), err)) < 0)
         return rc;
+    /* With no GPU or disk writing to them, the rows may as well stay readable in a forked child. */
+    if (device->kind == STL_DEVICE_CPU)
+        madvise(table->data, stl_align_up(stl_max(table->bytes, 1), STL_PAGES_ALIGNMENT),
+                MADV_DOFORK);
     const uint64_t no_call = 0;
     return stl_device_copy_now(device, table->cancelled, &no_call, sizeof no_call, table->stream,
                                err);
@@ -149,13 +154,21 @@ int stl_table_leave(stl_table *table, const struct stl_scope *scope, int rc)
 
 int stl_table_take_report(stl_table *table, stl_error *err)
 {
-    struct stl_bad_id *report = table->report;
-    if (!__atomic_load_n(&report->pending, __ATOMIC_ACQUIRE))
+    const struct stl_bad_ids *report = table->report;
+    const uint64_t count = __atomic_load_n(&report->count, __ATOMIC_ACQUIRE);
+    const uint64_t calls = count - table->reported;
+    if (!calls)
         return 0;
+    table->reported = count;
     stl_error cause;
-    stl_fail_id(&cause, report->id, report->index, table->shape[0]);
-    __atomic_store_n(&report->pending, 0, __ATOMIC_RELEASE);
-    return stl_fail_index(err, "an earlier gather or scatter was cancelled: %.200s", cause.message);
+    const uint64_t latest = (count - 1) % STL_BAD_IDS;
+    stl_fail_id(&cause, report->ids[latest], report->indices[latest], table->shape[0]);
+    if (calls == 1)
+        return stl_fail_index(err, "an earlier gather or scatter was cancelled: %.200s",
+                              cause.message);
+    return stl_fail_index(
+        err, "%" PRIu64 " earlier gathers or scatters were cancelled; in the last, %.200s", calls,
+        cause.message);
 }
 
 int stl_table_finish(stl_table *table, stl_error *err)

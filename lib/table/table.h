@@ -32,11 +32,12 @@ struct stl_table {
     uint8_t *data;
     void *stream; /* for the table's own copies */
     uint64_t *cancelled;
-    struct stl_bad_id *report;
+    struct stl_bad_ids *report;
 
     pthread_mutex_t lock; /* owns the rest */
     void *last_call;      /* an event */
     uint64_t serial;
+    uint64_t reported; /* cancelled calls that the caller has been told of */
     struct stl_compiled programs[2][STL_DTYPES]; /* to and from each dtype, made at first use */
     struct stl_pool *pools[STL_DTYPES];
     uint8_t *scratch;

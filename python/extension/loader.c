@@ -213,24 +213,27 @@ static PyObject *loader_next(PyObject *object, PyObject *args)
     struct loader_object *self = (struct loader_object *)object;
     void *stream;
     PyObject *stream_owner;
-    lease_collect();
     if (!PyArg_ParseTuple(args, "O&O", convert_pointer, &stream, &stream_owner) || !is_open(self))
         return NULL;
-    /* A ready batch is taken with the GIL held: getting it back from a busy thread takes 5 ms. */
+    /* A batch is only ever taken with the GIL held and no wait behind it, so that a signal which
+     * arrived during the wait is raised first, and loses none. */
     struct call call;
     stl_batch *batch = NULL;
     int rc = stl_loader_next(self->loader, &batch, stream, 0, &call.err);
+    if (rc >= 0) {
+        PyObject *result = rc ? wrap_batch(self, batch, stream_owner) : PyTuple_New(0);
+        /* Only now, because `next` may still have needed the stream of a released batch. */
+        if (result)
+            lease_collect();
+        return result;
+    }
     if (is_not_ready(rc, &call.err)) {
         if (!begin_call(&call, object))
             return NULL;
-        rc = stl_loader_next(call.loader, &batch, stream, WAIT_SLICE_MS, &call.err);
+        rc = stl_loader_wait(call.loader, WAIT_SLICE_MS, &call.err);
         end_call(&call);
     }
-    if (rc > 0)
-        return wrap_batch(self, batch, stream_owner);
-    if (rc == 0)
-        return PyTuple_New(0);
-    return is_not_ready(rc, &call.err) ? Py_NewRef(Py_None) : raise_error(&call.err);
+    return rc == 0 || is_not_ready(rc, &call.err) ? Py_NewRef(Py_None) : raise_error(&call.err);
 }
 
 static PyObject *loader_batches(PyObject *object, PyObject *Py_UNUSED(args))

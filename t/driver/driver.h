@@ -49,7 +49,7 @@ int fake_current_device(void);
 _Noreturn void fake_abort(const char *why);
 
 /* Queues `run` with a copy of `bytes` bytes at `argument`. */
-int fake_enqueue(void *stream, void (*run)(void *), const void *argument, size_t bytes);
+int fake_enqueue(void *handle, void (*run)(void *), const void *argument, size_t bytes);
 void fake_stall_device(void);
 void fake_destroy_default_stream(int device);
 

@@ -15,6 +15,7 @@ struct moment {
 struct event {
     struct moment *latest;
     unsigned flags;
+    int device;
 };
 
 struct work {
@@ -31,6 +32,7 @@ struct stream {
     pthread_cond_t queued;
     struct work *first; /* stays in the queue while it runs */
     struct work *last;
+    int device;
     bool ending;
     bool capturing;
     bool spoiled;
@@ -102,6 +104,7 @@ static void *serve(void *argument)
 static struct stream *open_stream(void)
 {
     struct stream *stream = allocate(sizeof *stream);
+    stream->device = fake_current_device();
     pthread_cond_init(&stream->queued, NULL);
     if (pthread_create(&stream->thread, NULL, serve, stream) != 0)
         fake_abort("cannot start a stream's thread");
@@ -310,6 +313,7 @@ int cuEventCreate(void **out, unsigned flags)
         return result;
     struct event *event = allocate(sizeof *event);
     event->flags = flags;
+    event->device = fake_current_device();
     fake_controls.live++;
     *out = event;
     return 0;
@@ -333,6 +337,8 @@ int cuEventRecord(void *handle, void *stream_handle)
     struct stream *stream = lock_stream(stream_handle);
     if (spoils_capture(stream))
         return unlock(CAPTURE_INVALIDATED);
+    if (event->device != stream->device)
+        return unlock(INVALID_CONTEXT);
     drop(event->latest);
     event->latest = add_moment(stream);
     return unlock(0);

@@ -43,6 +43,7 @@ void gpu_load(void)
     void *library = open_real();
     if (!library)
         library = open_fake();
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FIND(name, parameters) gpu.name = (int(*) parameters)dlsym(library, #name);
     STL_DRIVER_CALLS(FIND)
     TEST_DRIVER_CALLS(FIND)
