@@ -1,0 +1,1 @@
+"""stloader beside tuned alternatives and the hardware's ceilings."""

@@ -1,0 +1,117 @@
+"""Runs contenders, and keeps their figures and the targets that these decide."""
+
+import contextlib
+import signal
+import statistics
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from .machine import Machine
+
+Record = dict[str, Any]
+OURS = "stloader"
+
+
+class WrongResult(Exception):
+    pass
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise WrongResult(otherwise)
+
+
+def explain(error: BaseException) -> str:
+    """Prints the traceback, and returns one line."""
+    traceback.print_exception(error)
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise TimeoutError(f"no result in {seconds:g} s")
+
+    signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@dataclass
+class Timing:
+    """Bytes per second in each lap, of results that were checked."""
+
+    rates: list[float]
+    cpu_cores: float | None = None
+    note: str = ""
+    trials: dict[str, float | str] = field(default_factory=dict)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.rates)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    seconds: float
+    run: Callable[["Session"], None]
+
+
+@dataclass(frozen=True)
+class Session:
+    machine: Machine
+    contender_seconds: float
+    send: Callable[[tuple[str, Record]], None]
+
+
+class Comparison:
+    """Contenders that do one job. Each result is sent at once, so that a crash loses no other."""
+
+    def __init__(self, session: Session, name: str, title: str, batch_bytes: int) -> None:
+        self.session = session
+        self.contenders: dict[str, Record] = {}
+        session.send(("comparisons", {"name": name, "title": title, "batch_bytes": batch_bytes}))
+
+    def add(self, name: str, role: str, measure: Callable[..., Timing], *arguments: Any) -> None:
+        """`role` is "stloader", "alternative" or "ceiling"."""
+        record: Record = {"name": name, "role": role, "bytes_per_s": None, "error": None}
+        try:
+            with time_limit(self.session.contender_seconds):
+                timing = measure(*arguments)
+            record.update(vars(timing), bytes_per_s=timing.median)
+        except Exception as error:
+            record["error"] = explain(error)
+        self.enter(record)
+
+    def enter(self, record: Record) -> None:
+        self.contenders[record["name"]] = record
+        self.session.send(("contenders", record))
+
+    def alternatives(self) -> list[str]:
+        return [name for name, each in self.contenders.items() if each["role"] == "alternative"]
+
+    def target(self, goal: float, *rivals: str, headline: bool = False) -> None:
+        """stloader over the best of `rivals`: undecided if any of them has no figure."""
+        rates = {name: self.contenders[name]["bytes_per_s"] for name in (OURS, *rivals)}
+        best, value = rivals[0], None
+        if None not in rates.values():
+            best = max(rivals, key=rates.__getitem__)
+            value = rates[OURS] / rates[best]
+        self._decide("ratio", best, value, goal, value is not None and value >= goal, headline)
+
+    def target_cores(self, most: float) -> None:
+        value = self.contenders[OURS].get("cpu_cores")
+        self._decide("cpu_cores", None, value, most, value is not None and value <= most, False)
+
+    def _decide(
+        self, kind: str, rival: str | None, value: Any, goal: float, met: bool, headline: bool
+    ) -> None:
+        record = {"kind": kind, "against": rival, "value": value, "goal": goal}
+        verdict = {"met": None if value is None else met, "headline": headline}
+        self.session.send(("targets", record | verdict))
