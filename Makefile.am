@@ -39,6 +39,7 @@ libinternal_la_SOURCES = \
 	lib/array/type.c lib/array/type.h \
 	lib/array/view.h \
 	lib/base/available_memory.c \
+	lib/base/crew.c lib/base/crew.h \
 	lib/base/error.c lib/base/error.h \
 	lib/base/ids.c lib/base/ids.h \
 	lib/base/math.h \
@@ -88,6 +89,7 @@ libinternal_la_SOURCES = \
 	lib/table/call.c \
 	lib/table/fill.c \
 	lib/table/host_table.c lib/table/host_table.h \
+	lib/table/packer.c lib/table/packer.h \
 	lib/table/save.c \
 	lib/table/table.c lib/table/table.h
 

@@ -22,7 +22,7 @@ struct stl_table_call {
     uint64_t table;
     uint64_t table_rows;
     uint64_t row_elements;
-    uint64_t ids;
+    uint64_t ids; /* 0: the first `count` rows */
     uint64_t count;
     uint64_t rows; /* the caller's, packed */
     uint32_t id_bytes;
@@ -42,6 +42,8 @@ struct stl_table_call {
 /* A negative id becomes a very large one. */
 STL_INLINE uint64_t stl_call_id(const struct stl_table_call *call, uint64_t index)
 {
+    if (!call->ids)
+        return index;
     const uint64_t id = stl_load_element(call->ids + index * call->id_bytes, call->id_bytes);
     return call->id_bytes == 4 ? (uint64_t)(int64_t)(int32_t)id : id;
 }

@@ -103,6 +103,13 @@ static uint64_t event_interval_ns(struct stl_device *device, void *from, void *t
     return 0;
 }
 
+static int call(struct stl_device *device, void (*function)(void *), void *argument, void *stream,
+                stl_error *err)
+{
+    function(argument);
+    return 0;
+}
+
 static int launch(struct stl_device *device, enum stl_kernel kernel, void *argument,
                   uint32_t blocks, uint32_t jobs, void *stream, stl_error *err)
 {
@@ -142,6 +149,7 @@ int stl_cpu_open(struct stl_device **out, stl_error *err)
         .event_query = event_query,
         .event_finish = finish,
         .event_interval_ns = event_interval_ns,
+        .call = call,
         .launch = launch,
     };
     *out = calloc(1, sizeof **out);

@@ -218,6 +218,12 @@ static uint64_t event_interval_ns(struct stl_device *device, void *from, void *t
     return milliseconds > 0 ? (uint64_t)(milliseconds * 1e6) : 0;
 }
 
+static int call(struct stl_device *device, void (*function)(void *), void *argument, void *stream,
+                stl_error *err)
+{
+    return CALL("queue work for the host", cuLaunchHostFunc(stream, function, argument));
+}
+
 static int launch(struct stl_device *device, enum stl_kernel kernel, void *argument,
                   uint32_t blocks, uint32_t jobs, void *stream, stl_error *err)
 {
@@ -247,6 +253,7 @@ static const struct stl_device_ops ops = {
     .event_query = event_query,
     .event_finish = event_finish,
     .event_interval_ns = event_interval_ns,
+    .call = call,
     .launch = launch,
 };
 

@@ -65,6 +65,9 @@ struct stl_device_ops {
     int (*event_finish)(struct stl_device *, void *event, stl_error *err);
     uint64_t (*event_interval_ns)(struct stl_device *, void *from, void *to);
 
+    /* Runs a function in the stream's order. It may make no call on a device. */
+    int (*call)(struct stl_device *, void (*function)(void *), void *argument, void *stream,
+                stl_error *err);
     /* Runs a kernel on a grid of `blocks` by `jobs`. `argument` is the one struct that it takes. */
     int (*launch)(struct stl_device *, enum stl_kernel kernel, void *argument, uint32_t blocks,
                   uint32_t jobs, void *stream, stl_error *err);

@@ -45,6 +45,7 @@ enum {
     X(cuLaunchKernel, (void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,          \
                        unsigned block_x, unsigned block_y, unsigned block_z,                       \
                        unsigned shared_bytes, void *stream, void **arguments, void **extra))       \
+    X(cuLaunchHostFunc, (void *stream, void (*function)(void *), void *argument))                  \
     X(cuMemAlloc_v2, (void **memory, size_t bytes))                                                \
     X(cuMemFree_v2, (void *memory))                                                                \
     X(cuMemHostAlloc, (void **memory, size_t bytes, unsigned flags))                               \

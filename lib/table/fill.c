@@ -1,17 +1,15 @@
 /* Gives a new table its first values: zeros, random ones, or an array's. */
 #include <math.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/math.h"
 #include "base/random.h"
 #include "base/sized.h"
-#include "base/system.h"
 #include "gather/host_gather.h"
 #include "table/table.h"
 
-#define MOST_THREADS 16
+#define TASK_ELEMENTS (UINT64_C(1) << 19)
 #define CHUNK 256
 #define STRETCH_BYTES (32 * STL_MIB)
 
@@ -35,48 +33,38 @@ static double draw(const stl_table_options *options, uint64_t key, uint64_t inde
     return parameters[0] + parameters[1] * sqrt(-2 * log(1 - unit)) * cos(angle);
 }
 
-static void fill_stretch(void *argument)
+static void fill_part(void *argument, uint64_t task)
 {
-    const struct stretch *stretch = argument;
-    const stl_table_options *options = stretch->options;
+    const struct stretch *whole = argument;
+    const stl_table_options *options = whole->options;
     const size_t bytes = stl_dtype_bytes(options->dtype);
+    const uint64_t first = task * TASK_ELEMENTS;
+    const uint64_t end = stl_min(first + TASK_ELEMENTS, whole->count);
     /* Zeros are written too, so that the memory is really taken. */
     if (options->init == STL_INIT_ZEROS) {
-        memset(stretch->out, 0, stretch->count * bytes);
+        memset(whole->out + first * bytes, 0, (end - first) * bytes);
         return;
     }
     const uint64_t key = stl_mix(options->seed);
-    for (uint64_t at = 0; at < stretch->count; at += CHUNK) {
+    for (uint64_t at = first; at < end; at += CHUNK) {
         double values[CHUNK];
-        const size_t count = stl_min(stretch->count - at, CHUNK);
+        const size_t count = stl_min(end - at, CHUNK);
         for (size_t i = 0; i < count; i++)
-            values[i] = draw(options, key, stretch->first + at + i);
-        stl_host_cast(stretch->out + at * bytes, (const uint8_t *)values, count, STL_FLOAT64,
+            values[i] = draw(options, key, whole->first + at + i);
+        stl_host_cast(whole->out + at * bytes, (const uint8_t *)values, count, STL_FLOAT64,
                       options->dtype);
     }
 }
 
-static void fill_on_all_cores(struct stretch whole)
+static int fill(struct stretch whole, stl_error *err)
 {
-    cpu_set_t cores;
-    const int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    const uint64_t count =
-        stl_clamp(whole.count / STL_MIB, 1, stl_min((uint64_t)core_count, MOST_THREADS));
-    const uint64_t share = stl_div_up(whole.count, count);
-    struct stretch stretches[MOST_THREADS];
-    pthread_t threads[MOST_THREADS];
-    size_t started = 0;
-    for (uint64_t i = 0; i < count; i++) {
-        stretches[i] = (struct stretch){
-            whole.options, whole.out + i * share * stl_dtype_bytes(whole.options->dtype),
-            whole.first + i * share, stl_min(share, whole.count - i * share)};
-        if (stl_thread_start(&threads[started], "stl-fill", fill_stretch, &stretches[i], NULL) == 0)
-            started++;
-        else
-            fill_stretch(&stretches[i]);
-    }
-    while (started)
-        pthread_join(threads[--started], NULL);
+    struct stl_crew *crew;
+    int rc = stl_crew_create(&crew, "stl-fill", err);
+    if (rc < 0)
+        return rc;
+    stl_crew_begin(crew, fill_part, &whole, stl_div_up(whole.count, TASK_ELEMENTS));
+    stl_crew_destroy(crew);
+    return 0;
 }
 
 static int write_rows(stl_table *table, uint64_t offset, const void *data, uint64_t bytes,
@@ -100,15 +88,16 @@ static int initialise(stl_table *table, const stl_table_options *options, stl_er
     if (!table->on_device) {
         /* Pinning for a GPU has already taken the memory, zeroed. */
         if (options->init != STL_INIT_ZEROS || table->device->kind == STL_DEVICE_CPU)
-            fill_on_all_cores((struct stretch){options, table->data, 0, table->bytes / item_bytes});
+            return fill((struct stretch){options, table->data, 0, table->bytes / item_bytes}, err);
         return 0;
     }
     uint8_t *buffer = malloc(stl_clamp(table->bytes, 1, STRETCH_BYTES));
     int rc = buffer ? 0 : stl_fail_memory(err);
     for (uint64_t at = 0; at < table->bytes && rc == 0; at += STRETCH_BYTES) {
         const uint64_t bytes = stl_min(table->bytes - at, STRETCH_BYTES);
-        fill_on_all_cores((struct stretch){options, buffer, at / item_bytes, bytes / item_bytes});
-        rc = write_rows(table, at, buffer, bytes, err);
+        rc = fill((struct stretch){options, buffer, at / item_bytes, bytes / item_bytes}, err);
+        if (rc == 0)
+            rc = write_rows(table, at, buffer, bytes, err);
     }
     free(buffer);
     return rc;

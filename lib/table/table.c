@@ -97,6 +97,7 @@ static void free_resources(stl_table *table)
     const struct stl_device_ops *ops = device->ops;
     if (table->last_call && ops->event_finish(device, table->last_call, NULL) < 0)
         ops->event_finish(device, table->last_call, NULL);
+    stl_packer_clear(&table->packer, device);
     for (size_t i = 0; i < STL_MAILBOXES; i++) {
         ops->unpin(device, table->mailboxes[i].memory, table->mailboxes[i].bytes);
         ops->event_destroy(device, table->mailboxes[i].emptied);

@@ -5,7 +5,7 @@
 
 #include "batch/pool.h"
 #include "gather/program.h"
-#include "table_call.h"
+#include "table/packer.h"
 
 #define STL_DTYPES (STL_FLOAT8_E5M2 + 1)
 
@@ -17,6 +17,7 @@ struct stl_mailbox {
     uint8_t *memory;
     uint64_t bytes;
     void *emptied; /* an event */
+    struct stl_packing packing;
 };
 
 struct stl_table {
@@ -44,6 +45,7 @@ struct stl_table {
     uint64_t scratch_bytes;
     struct stl_mailbox mailboxes[STL_MAILBOXES];
     uint64_t mailed;
+    struct stl_packer packer;
 };
 
 /* Takes the lock and enters the device. stl_table_leave undoes that, and returns `rc`. */

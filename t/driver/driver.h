@@ -17,7 +17,6 @@
     X(cuStreamBeginCapture_v2, (void *stream, int mode))                                           \
     X(cuStreamEndCapture, (void *stream, void **graph))                                            \
     X(cuGraphDestroy, (void *graph))                                                               \
-    X(cuLaunchHostFunc, (void *stream, void (*function)(void *), void *argument))                  \
     X(cuMemcpyHtoDAsync_v2, (void *to, const void *from, size_t bytes, void *stream))              \
     X(cuMemcpyDtoHAsync_v2, (void *to, const void *from, size_t bytes, void *stream))
 

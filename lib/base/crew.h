@@ -1,0 +1,23 @@
+/* Threads that work through numbered tasks, in order, one job at a time. */
+#ifndef STL_BASE_CREW_H
+#define STL_BASE_CREW_H
+
+#include "stloader.h"
+
+struct stl_crew;
+
+/* Starts a thread for each core that the process may use, up to a limit. Fails only if it gets
+ * none. */
+int stl_crew_create(struct stl_crew **out, const char *name, stl_error *err);
+
+/* Waits for the job in hand. */
+void stl_crew_destroy(struct stl_crew *crew);
+
+/* Waits for the job in hand, then begins run(context, 0) to run(context, count - 1). */
+void stl_crew_begin(struct stl_crew *crew, void (*run)(void *, uint64_t), void *context,
+                    uint64_t count);
+
+/* Waits until the job's tasks below `end` are done. */
+void stl_crew_await(struct stl_crew *crew, uint64_t end);
+
+#endif
