@@ -166,3 +166,4 @@ include formats.am
 include bench.am
 include python.am
 include faults.am
+include compare.am
