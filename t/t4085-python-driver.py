@@ -1,53 +1,14 @@
 #!/usr/bin/env python3
 """Streams and a second GPU, against the test driver, whose device memory is the host's."""
 
-import ctypes
-from ctypes import byref, c_int, c_size_t, c_void_p
+from ctypes import byref, c_size_t, c_void_p
 
 from lib import support, tap
+from lib.driver import NON_BLOCKING, call, current_context, enter_gpu, has_context, stall
 from lib.support import np, refused, same, stloader
 
 ROWS = support.numbered(1024, 64)
 rows = stloader.open(support.saved("rows.npy", ROWS))
-NON_BLOCKING = 1
-
-
-def load_driver():
-    """Once it is loaded, the library finds it by its name."""
-    path = tap.BUILD / "t" / "driver" / "libcuda.so.1"
-    if not path.exists():
-        raise tap.Missing("driver", f"{path} is not built: run `make check`")
-    library = ctypes.CDLL(str(path))
-    try:
-        stloader.Loader(rows, 1, device="cuda")
-    except stloader.DeviceError as error:
-        raise tap.Missing("nvcc", str(error)) from None
-    return library
-
-
-driver = tap.need_for_all(load_driver)
-
-
-def call(name, *args):
-    tap.equal((name, getattr(driver, name)(*args)), (name, 0))
-
-
-def has_context(gpu):
-    flags, active = c_int(), c_int()
-    call("cuDevicePrimaryCtxGetState", gpu, byref(flags), byref(active))
-    return bool(active.value)
-
-
-def current_context():
-    context = c_void_p()
-    call("cuCtxGetCurrent", byref(context))
-    return context.value
-
-
-def enter_gpu(gpu):
-    context = c_void_p()
-    call("cuDevicePrimaryCtxRetain", byref(context), gpu)
-    call("cuCtxPushCurrent_v2", context)
 
 
 @tap.test("a loader on GPU 1 makes no context on GPU 0, and leaves the caller's alone")
@@ -76,7 +37,7 @@ def check_late_copies(order):
     for number, tensor in enumerate(stloader.Loader(rows, 16, framework="dlpack", io="pread")):
         order(tensor, stream.value)
         if number % 16 == 8:
-            call("cuLaunchHostFunc", stream, ctypes.CDLL(None).usleep, c_void_p(50_000))
+            stall(stream)
         copy = copies[16 * number :][:16]
         addresses = c_void_p(copy.ctypes.data), c_void_p(tensor.data_ptr())
         call("cuMemcpyDtoHAsync_v2", *addresses, c_size_t(copy.nbytes), stream)

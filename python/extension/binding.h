@@ -54,6 +54,13 @@ extern PyTypeObject *loader_type;
 
 PyObject *create_loader(PyObject *module, PyObject *args, PyObject *keywords);
 
+/* ---- table.c ---- */
+
+extern PyType_Spec table_spec;
+extern PyTypeObject *table_type;
+
+PyObject *create_table(PyObject *module, PyObject *args, PyObject *keywords);
+
 /* ---- lease.c: one batch, shared by the tensors that point into it ---- */
 
 struct lease;
@@ -89,5 +96,9 @@ extern PyType_Spec tensor_spec;
 extern PyTypeObject *tensor_type;
 
 PyObject *tensor_create(struct lease *lease, const struct tensor_layout *layout);
+
+/* Another library's capsule, which stays its owner, as (address, shape, dtype, contiguous). The
+ * dtype is None if it, or the kind of device, is unknown. */
+PyObject *describe_capsule(PyObject *module, PyObject *capsule);
 
 #endif

@@ -7,7 +7,7 @@
 #define DLPACK_LEGACY_NAME "dltensor"
 #define DLPACK_VERSIONED_NAME "dltensor_versioned"
 
-enum { DLPACK_CPU = 1, DLPACK_CUDA = 2 };
+enum { DLPACK_CPU = 1, DLPACK_CUDA = 2, DLPACK_CUDA_HOST = 3 };
 
 enum {
     DLPACK_INT = 0,

@@ -1,7 +1,7 @@
 /* The module itself, errors, and conversions of arguments. */
 #include "binding.h"
 
-PyTypeObject *array_type, *loader_type, *tensor_type;
+PyTypeObject *array_type, *loader_type, *table_type, *tensor_type;
 
 static PyObject *make_error; /* stloader.errors.from_library */
 
@@ -101,6 +101,12 @@ static PyObject *dtype_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ar
     return names;
 }
 
+static PyObject *dtype_bytes(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    uint32_t dtype;
+    return convert_dtype(name, &dtype) ? PyLong_FromSize_t(stl_dtype_bytes(dtype)) : NULL;
+}
+
 static PyObject *io_name(PyObject *Py_UNUSED(module), PyObject *args)
 {
     unsigned io;
@@ -132,6 +138,9 @@ static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args)
 static PyMethodDef functions[] = {
     {"create_loader", (PyCFunction)(void (*)(void))create_loader, METH_VARARGS | METH_KEYWORDS,
      NULL},
+    {"create_table", (PyCFunction)(void (*)(void))create_table, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"describe_capsule", describe_capsule, METH_O, NULL},
+    {"dtype_bytes", dtype_bytes, METH_O, NULL},
     {"dtype_names", dtype_names, METH_NOARGS, NULL},
     {"gpu_count", gpu_count, METH_NOARGS, NULL},
     {"io_name", io_name, METH_VARARGS, NULL},
@@ -162,6 +171,7 @@ PyMODINIT_FUNC PyInit__core(void)
     PyObject *module = make_error ? PyModule_Create(&definition) : NULL;
     if (module && !(add_type(module, &array_spec, &array_type) &&
                     add_type(module, &loader_spec, &loader_type) &&
+                    add_type(module, &table_spec, &table_type) &&
                     add_type(module, &tensor_spec, &tensor_type)))
         Py_CLEAR(module);
     return module;

@@ -127,6 +127,35 @@ static PyObject *make_capsule(const struct tensor_object *self, stl_dtype dtype,
     return capsule;
 }
 
+static const char *dtype_name_of(const struct dlpack_tensor *tensor)
+{
+    const bool reachable = tensor->device_type == DLPACK_CPU ||
+                           tensor->device_type == DLPACK_CUDA ||
+                           tensor->device_type == DLPACK_CUDA_HOST;
+    for (stl_dtype dtype = STL_BOOL; reachable && dtype < sizeof dlpack_codes; dtype++)
+        if (tensor->code == dlpack_codes[dtype] && tensor->bits == 8 * stl_dtype_bytes(dtype) &&
+            tensor->lanes == 1)
+            return stl_dtype_name(dtype);
+    return NULL;
+}
+
+PyObject *describe_capsule(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    const struct dlpack_legacy *managed = PyCapsule_GetPointer(capsule, DLPACK_LEGACY_NAME);
+    if (!managed)
+        return NULL;
+    const struct dlpack_tensor *tensor = &managed->tensor;
+    const uint64_t *shape = (const uint64_t *)tensor->shape;
+    bool contiguous = true;
+    uint64_t elements = 1;
+    for (int32_t axis = tensor->rank; axis-- > 0; elements *= shape[axis])
+        if (tensor->strides && shape[axis] > 1 && (uint64_t)tensor->strides[axis] != elements)
+            contiguous = false;
+    return Py_BuildValue("KNzO", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
+                         tuple_from_numbers(shape, (size_t)tensor->rank), dtype_name_of(tensor),
+                         contiguous || !elements ? Py_True : Py_False);
+}
+
 static PyObject *tensor_capsule(PyObject *self, PyObject *Py_UNUSED(args))
 {
     return make_capsule(tensor_of(self), tensor_of(self)->layout.dtype, false);

@@ -3,12 +3,15 @@
 Importing this package starts no CUDA and imports no framework.
 """
 
+import importlib as _importlib
+
 from stloader import _core
 from stloader._array import Array
 from stloader._dlpack import DLPackTensor
 from stloader._loader import Loader, prefetch
 from stloader._open import open  # noqa: A004
 from stloader._streams import record_stream
+from stloader._table import Table
 from stloader.errors import (
     DeviceError,
     Error,
@@ -38,7 +41,14 @@ __all__ = [
     "OutOfMemoryError",
     "OutOfRangeError",
     "StateError",
+    "Table",
     "open",
     "prefetch",
     "record_stream",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "torch":  # on first use, since it imports PyTorch
+        return _importlib.import_module("stloader.torch")
+    raise AttributeError(f"module 'stloader' has no attribute {name!r}")

@@ -10,6 +10,7 @@ from stloader._arguments import require
 from stloader.errors import InvalidTypeError, InvalidValueError
 
 NAMES = tuple(_core.dtype_names())
+ITEM_BYTES = {name: _core.dtype_bytes(name) for name in NAMES}
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 

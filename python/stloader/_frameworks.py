@@ -44,6 +44,10 @@ class Framework:
     def convert(self, tensors: Tensors) -> list[Any]:
         return [DLPackTensor(tensor) for tensor in tensors]
 
+    def empty(self, shape: tuple[int, ...]) -> Any:
+        """A new array of the first dtype for the library to fill, or None if that cannot be."""
+        return None
+
     def finish(self) -> None:
         """Lets go of any batch that is still held."""
 
@@ -87,19 +91,25 @@ class Torch(Framework):
             for tensor, view in zip(tensors, self._views, strict=False)
         ]
 
+    def empty(self, shape: tuple[int, ...]) -> Any:
+        device = "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+        return self._torch.empty(shape, dtype=getattr(self._torch, self.dtypes[0]), device=device)
 
-class _HostMemory:
-    """A tensor for `numpy.asarray`, since `from_dlpack` is read-only before NumPy 2.1."""
 
-    __slots__ = ("__array_interface__", "tensor")
+class HostMemory:
+    """Memory for `numpy.asarray`, since `from_dlpack` is read-only before NumPy 2.1."""
 
-    def __init__(self, tensor: _core.Tensor, item_bytes: int) -> None:
-        self.tensor = tensor
+    __slots__ = ("__array_interface__", "owner")
+
+    def __init__(
+        self, owner: object, address: int, shape: tuple[int, ...], item_bytes: int
+    ) -> None:
+        self.owner = owner
         self.__array_interface__ = {
             "version": 3,
-            "shape": tensor.shape,
+            "shape": shape,
             "typestr": f"|V{item_bytes}",
-            "data": (tensor.address, False),
+            "data": (address, False),
         }
 
 
@@ -116,9 +126,14 @@ class NumPy(Framework):
         return [
             numpy.empty(tensor.shape, dtype)
             if 0 in tensor.shape
-            else numpy.asarray(_HostMemory(tensor, dtype.itemsize)).view(dtype)
+            else numpy.asarray(
+                HostMemory(tensor, tensor.address, tensor.shape, dtype.itemsize)
+            ).view(dtype)
             for tensor, dtype in zip(tensors, self._types, strict=True)
         ]
+
+    def empty(self, shape: tuple[int, ...]) -> Any:
+        return self._numpy.empty(shape, self._types[0])
 
 
 class CuPy(Framework):
@@ -147,6 +162,10 @@ class CuPy(Framework):
 
     def convert(self, tensors: Tensors) -> list[Any]:
         return [self._wrap(*pair) for pair in zip(tensors, self._types, strict=True)]
+
+    def empty(self, shape: tuple[int, ...]) -> Any:
+        with self._cupy.cuda.Device(self.gpu):
+            return self._cupy.ndarray(shape, self._types[0])
 
     def _wrap(self, tensor: _core.Tensor, dtype: Any) -> Any:
         # CuPy's from_dlpack would need the loader's GPU to be the current one.

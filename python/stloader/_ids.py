@@ -30,23 +30,30 @@ def _on_host(ids: Any) -> Any:
 
 
 def host_ids(ids: Any) -> NDArray[Any]:
-    """A contiguous 1-D array of int32 or int64. The library checks their range."""
-    import numpy as np
-
-    try:
-        array = np.asarray(_on_host(ids))
-    except (TypeError, ValueError, BufferError) as error:
-        raise wrong_type("a batch's row ids", "a sequence of integers", ids) from error
+    """The ids of one batch, which are 1-D."""
+    array = shaped_host_ids(ids)
     if array.ndim != 1:
         raise InvalidValueError(
             f"a batch's row ids must be a 1-D sequence, but their shape is {array.shape}"
         )
+    return array
+
+
+def shaped_host_ids(ids: Any) -> NDArray[Any]:
+    """A contiguous array of int32 or int64. The library checks their range."""
+    import numpy as np
+
+    try:
+        ids = _on_host(ids)
+        array = np.asarray(ids)
+    except (TypeError, ValueError, BufferError) as error:
+        raise wrong_type("row ids", "a sequence of integers", ids) from error
     if array.dtype in (np.int32, np.int64):
         return np.require(array, requirements=["C", "A"])
     if array.size and array.dtype.kind in "ufO":  # how NumPy holds integers beyond int64
-        for value in [array.max()] if array.dtype.kind == "u" else ids:
+        for value in [array.max()] if array.dtype.kind == "u" else np.array(ids, object).flat:
             if isinstance(value, numbers.Integral) and abs(int(value)) > INT64_MAX:
                 raise OutOfRangeError(f"row id {value} is out of range")
     if array.size and array.dtype.kind not in "iu":
         raise InvalidTypeError(f"row ids must be integers, not {array.dtype}")
-    return array.astype(np.int64)
+    return array.astype(np.int64, order="C")

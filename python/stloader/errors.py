@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -59,6 +61,17 @@ def _file_error_class(builtin: type[OSError]) -> type[FileError]:
 def _file_error(*args: Any) -> FileError:
     builtin: type = type(OSError(*args))  # which chooses the subclass
     return _file_error_class(builtin)(*args)
+
+
+@contextlib.contextmanager
+def as_file_errors() -> Iterator[None]:
+    """Turns the OSErrors of Python's own file calls into FileErrors."""
+    try:
+        yield
+    except FileError:
+        raise
+    except OSError as error:
+        raise _file_error(error.errno, error.strerror, error.filename) from None
 
 
 _IO_KIND = 3

@@ -1,0 +1,196 @@
+"""The caller's ids and rows, from any framework, as contiguous memory for a table."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from typing import Any, NamedTuple
+
+from stloader import _core, _dtypes
+from stloader._arguments import wrong_type
+from stloader._dlpack import DLPackTensor
+from stloader._ids import shaped_host_ids
+from stloader.errors import InvalidTypeError, InvalidValueError
+
+_ID_DTYPES = ("int32", "int64")
+_DLPACK_CUDA, _DLPACK_LEGACY_STREAM = 2, 1
+
+
+class Buffer(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    dtype: str
+    gpu: int | None
+    kind: str  # the framework that it came from
+    owner: Any
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * _dtypes.ITEM_BYTES[self.dtype]
+
+    def for_library(self) -> tuple[int, int, str, bool]:
+        return self.address, math.prod(self.shape), self.dtype, self.gpu is not None
+
+    def overlaps(self, other: Buffer) -> bool:
+        end = min(self.address + self.nbytes, other.address + other.nbytes)
+        return self.gpu == other.gpu and max(self.address, other.address) < end
+
+
+def kind_of(value: Any) -> str:
+    """The framework of an array. Lists and the like count as NumPy's."""
+    for kind, name in ("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"):
+        if isinstance(value, getattr(sys.modules.get(kind), name, ())):
+            return kind
+    if hasattr(value, "__dlpack_device__") and not hasattr(value, "__array_interface__"):
+        return "dlpack"
+    return "numpy"
+
+
+def _scattered(name: str) -> InvalidValueError:
+    return InvalidValueError(f"{name} must be contiguous, in row-major order")
+
+
+def _from_torch(name: str, tensor: Any, written: bool) -> Buffer:
+    if tensor.layout is not sys.modules["torch"].strided or not (tensor.is_cuda or tensor.is_cpu):
+        raise InvalidValueError(
+            f"{name} must be a dense tensor on the CPU or a GPU, not {tensor.layout} on "
+            f"{tensor.device}"
+        )
+    if written and tensor.requires_grad:
+        raise InvalidValueError(f"{name} requires grad, which a gather cannot give: detach it")
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        if written:
+            raise _scattered(name)
+        tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    gpu = tensor.get_device() if tensor.is_cuda else None
+    dtype = _dtypes.name_of(tensor.dtype)
+    return Buffer(tensor.data_ptr(), tuple(tensor.shape), dtype, gpu, "torch", tensor)
+
+
+def _from_cupy(name: str, array: Any, written: bool) -> Buffer:
+    if not array.flags.c_contiguous:
+        if written:
+            raise _scattered(name)
+        with array.device:
+            array = array.copy(order="C")
+    dtype = _dtypes.name_of(array.dtype)
+    return Buffer(array.data.ptr, array.shape, dtype, array.device.id, "cupy", array)
+
+
+def _from_numpy(name: str, value: Any, written: bool) -> Buffer:
+    import numpy as np
+
+    if written:
+        if not isinstance(value, np.ndarray):
+            raise wrong_type(name, "an array or a tensor", value)
+        if not (value.flags.writeable and value.flags.aligned and value.dtype.isnative):
+            raise InvalidValueError(f"{name} must be writable, aligned and in native byte order")
+        if not value.flags.c_contiguous:
+            raise _scattered(name)
+    try:
+        array = np.asarray(value)
+        array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+        dtype = _dtypes.name_of(array.dtype)
+    except (TypeError, ValueError):
+        raise wrong_type(name, "an array of numbers", value) from None
+    return Buffer(array.ctypes.data, array.shape, dtype, None, "numpy", array)
+
+
+def _from_dlpack(name: str, value: Any, kind: str) -> Buffer:
+    """Makes the legacy default stream wait for the values."""
+    device, number = value.__dlpack_device__()
+    gpu = number if device == _DLPACK_CUDA else None
+    capsule = value.__dlpack__(stream=None if gpu is None else _DLPACK_LEGACY_STREAM)
+    address, shape, dtype, contiguous = _core.describe_capsule(capsule)
+    if dtype is None:
+        raise InvalidTypeError(f"{name} has a dtype or a device that stloader lacks")
+    if not contiguous:
+        raise _scattered(name)
+    return Buffer(address, shape, dtype, gpu, kind, (value, capsule))
+
+
+def _on_one_gpu(jax_array: Any) -> bool:
+    devices = jax_array.devices()
+    return len(devices) == 1 and next(iter(devices)).platform == "gpu"
+
+
+def of_rows(name: str, value: Any, written: bool = False) -> Buffer:
+    """Copies what is not contiguous, unless it is to be `written`."""
+    kind = kind_of(value)
+    if kind == "torch":
+        return _from_torch(name, value, written)
+    if kind == "cupy":
+        return _from_cupy(name, value, written)
+    if kind == "jax":
+        if written:
+            raise InvalidValueError(f"{name} cannot be a JAX array, which is immutable")
+        if isinstance(value, sys.modules["jax"].core.Tracer):
+            raise InvalidTypeError(f"{name} is traced: use the table outside jax.jit and jax.grad")
+        if value.size and _on_one_gpu(value):
+            # A copy, so that the caller may donate the array while this is still held.
+            return _from_dlpack(name, value.copy(), kind)
+    if kind == "dlpack":
+        return _from_dlpack(name, value, kind)
+    return _from_numpy(name, value, written)
+
+
+def of_ids(ids: Any) -> Buffer:
+    """As int32 or int64, where they are."""
+    kind = kind_of(ids)
+    if kind == "numpy":
+        return _from_numpy("ids", shaped_host_ids(ids), False)
+    buffer = of_rows("ids", ids)
+    if buffer.dtype in _ID_DTYPES:
+        return buffer
+    if 0 in buffer.shape:
+        return buffer._replace(dtype="int64")
+    if "int" not in buffer.dtype:
+        raise InvalidTypeError(f"row ids must be integers, not {buffer.dtype}")
+    if buffer.gpu is None or kind == "jax":
+        return _from_numpy("ids", shaped_host_ids(ids), False)
+    if kind == "torch":
+        return _from_torch("ids", ids.long(), False)
+    if kind == "cupy":
+        with ids.device:
+            return _from_cupy("ids", ids.astype("int64"), False)
+    raise InvalidTypeError(f"DLPack row ids on a GPU must be int32 or int64, not {buffer.dtype}")
+
+
+def empty(shape: tuple[int, ...], dtype: str) -> Buffer:
+    import numpy as np
+
+    array = np.empty(math.prod(shape) * _dtypes.ITEM_BYTES[dtype], np.uint8)
+    return Buffer(array.ctypes.data, shape, dtype, None, "numpy", array)
+
+
+def copied(on_host: Buffer) -> Buffer:
+    copy = empty(on_host.shape, on_host.dtype)
+    ctypes.memmove(copy.address, on_host.address, copy.nbytes)
+    return copy
+
+
+def to_host(name: str, value: Any) -> Buffer:
+    kind = kind_of(value)
+    if kind == "torch":
+        return _from_torch(name, value.detach().cpu(), False)
+    if kind == "cupy":
+        with value.device:
+            value = value.get()
+    return _from_numpy(name, value, False)
+
+
+def wait_for_producer(buffer: Buffer) -> None:
+    """For GPU memory of PyTorch or CuPy that is about to be used on a stream of neither."""
+    if buffer.kind == "torch":
+        sys.modules["torch"].cuda.current_stream(buffer.gpu).synchronize()
+    elif buffer.kind == "cupy":
+        with buffer.owner.device:
+            sys.modules["cupy"].cuda.get_current_stream().synchronize()
+
+
+def stays_unchanged(buffer: Buffer) -> bool:
+    """Whether holding the buffer is enough to keep its values."""
+    return buffer.kind == "jax" or (
+        buffer.kind == "dlpack" and isinstance(buffer.owner[0], DLPackTensor)
+    )
