@@ -37,6 +37,18 @@ def _():
     assert last_number("examples/graph.py", "--nodes", 5000, "--steps", 40) > 0.9
 
 
+@tap.test("word2vec finds its corpus's topics, which it does not know before training")
+def _():
+    assert last_number("examples/word2vec.py", "--steps", 0) < 0.2
+    assert last_number("examples/word2vec.py", "--steps", 150) > 0.9
+
+
+@tap.test("the benchmark of tables runs")
+def _():
+    sizes = "--rows", 1000, "--ids", 64, "--seconds", 0.01
+    assert last_number("tools/table_crossover.py", *sizes) > 0
+
+
 @tap.test("the benchmark of next runs")
 def _():
     assert last_number("tools/next_latency.py", "--calls", 400) > 0

@@ -166,6 +166,7 @@ class TorchCalls(Calls):
         self._id_names = {torch.int32: "int32", torch.int64: "int64"}
         self._types: dict[Any, Any] = {name: dtype for dtype, name in self._names.items()}
         self._types |= {dtype: dtype for dtype in self._names}
+        self._spellings = type(None), torch.dtype, str
         self._types[None] = self._types.get(self.rows.dtype)
 
     def _plain(self, tensor: Any, names: dict[Any, str]) -> tuple[int, int, str, bool] | None:
@@ -181,7 +182,7 @@ class TorchCalls(Calls):
 
     def gather(self, ids: Any, dtype: Any, out: Any) -> Any:
         plain = self._plain(ids, self._id_names)
-        wanted = self._types.get(dtype) if type(dtype).__hash__ else None
+        wanted = self._types.get(dtype) if isinstance(dtype, self._spellings) else None
         if plain is None or wanted is None or out is not None:
             return super().gather(ids, dtype, out)
         out = self._empty((*ids.shape, *self._row_shape), dtype=wanted, device=self._device)

@@ -156,7 +156,7 @@ class HostEmbedding(nn.Module):
         if not isinstance(ids, Tensor):
             ids = torch.tensor(shaped_host_ids(ids), device="cpu")
         if self.training and self.anchor.requires_grad and torch.is_grad_enabled():
-            rows: Tensor = _Lookup.apply(self.anchor, self, ids)  # type: ignore[no-untyped-call]
+            rows: Tensor = _Lookup.apply(self.anchor, self, ids)
             return rows
         return self._gather(ids)
 

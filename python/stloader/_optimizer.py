@@ -66,7 +66,7 @@ class HostOptimizer(torch.optim.Optimizer):
         """Updates the touched rows, and uses their gradients up."""
         loss = None
         if closure is not None:
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 loss = closure()
         with torch.no_grad():
             gradient = self.embedding.gradient()
@@ -138,7 +138,7 @@ class HostOptimizer(torch.optim.Optimizer):
         return result
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        state = next(iter(state_dict["state"].values()), {})
+        state: dict[str, Any] = next(iter(state_dict["state"].values()), {})
         per_row = {name: value for name, value in state.items() if is_per_row(value)}
         scalars = {name: value for name, value in state.items() if name not in per_row}
         self._restore(state_dict["param_groups"], scalars, per_row)

@@ -163,7 +163,7 @@ class Table:
                 raise error from None
         return cls.from_array(array, dtype, location=location, device=device, framework=framework)
 
-    def _open(self) -> Calls:
+    def _live(self) -> Calls:
         calls = self._calls
         if calls is None:
             raise StateError("the table is closed")
@@ -211,25 +211,25 @@ class Table:
 
     def gather(self, ids: Any, *, dtype: Any = None, out: Any = None) -> Any:
         """The rows `ids`, in the shape `ids.shape + self.shape[1:]`, as `dtype` or as `out`'s."""
-        return self._open().gather(ids, dtype, out)
+        return self._live().gather(ids, dtype, out)
 
     def scatter(self, ids: Any, rows: Any) -> None:
         """Replaces the rows `ids`. Of repeated ids the last wins, whole."""
-        self._open().scatter(ids, rows, False)
+        self._live().scatter(ids, rows, False)
 
     def scatter_add(self, ids: Any, rows: Any) -> None:
         """Adds to the rows `ids`. The rows of a repeated id are all summed, in no fixed order."""
-        self._open().scatter(ids, rows, True)
+        self._live().scatter(ids, rows, True)
 
     def synchronize(self) -> None:
         """Waits for the pending calls, and raises if one of them had a bad id."""
-        self._open().wait()
+        self._live().wait()
 
     def numpy(self) -> NDArray[Any]:
         """Waits, and returns a writable view of a host table, up to date until the next scatter."""
         import numpy as np
 
-        calls = self._open()
+        calls = self._live()
         if self._location != "host":
             raise InvalidValueError("the rows are on the device, so have no view: use copy_to()")
         dtype = _dtypes.to_numpy(self._dtype)
@@ -237,7 +237,8 @@ class Table:
         if not self.nbytes:
             return np.empty(self._shape, dtype)
         memory = HostMemory(calls.handle, calls.rows.address, self._shape, dtype.itemsize)
-        return np.asarray(memory).view(dtype)
+        view: NDArray[Any] = np.asarray(memory).view(dtype)
+        return view
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         view = self.numpy()
@@ -249,7 +250,7 @@ class Table:
 
     def copy_from(self, source: Any) -> None:
         """Replaces every row by those of a path, or of whatever `from_array` takes. Waits."""
-        calls, source = self._open(), _described(source)
+        calls, source = self._live(), _described(source)
         if (
             isinstance(source, Array)
             and len(source.names) == 1
@@ -264,14 +265,14 @@ class Table:
         if isinstance(source, Array):
             _copying.from_files(calls, source.astype(self._dtype))
         elif isinstance(source, Table):
-            _copying.from_table(calls, source._open())
+            _copying.from_table(calls, source._live())
         else:
             _copying.from_tensor(calls, source)
         calls.wait()
 
     def copy_to(self, out: Any) -> Any:
         """Writes every row to a contiguous array of the table's shape, waits, and returns it."""
-        calls, buffer = self._open(), _buffers.of_rows("out", out, written=True)
+        calls, buffer = self._live(), _buffers.of_rows("out", out, written=True)
         self._check_shape("out", buffer.shape)
         _copying.to_buffer(calls, buffer)
         calls.wait()
@@ -279,7 +280,7 @@ class Table:
 
     def save(self, path: _open.Path) -> None:
         """Waits, then replaces `path` by a .npy file atomically."""
-        self._open().handle.save(_arguments.path("path", path))
+        self._live().handle.save(_arguments.path("path", path))
 
     def close(self) -> None:
         """Waits, and frees the memory once no `numpy()` view is left. Raises a pending bad id."""
