@@ -2,6 +2,7 @@
  *
  * STL_STRESS_RUNS seeds are run, from STL_STRESS_SEED on, each a run that can be repeated alone.
  * STL_STRESS_DEVICE is "cpu" or "cuda"; without it they take turns. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 
 #include "lib/consumer.h"
 #include "lib/course.h"
+#include "lib/disk.h"
 #include "lib/watch.h"
 
 #define DEFAULT_RUNS 112
@@ -40,6 +42,7 @@ struct run {
     stl_loader *loader;
     struct course course;
     struct saved saved;
+    bool slow; /* on the host too, so that the loader's threads sleep */
 };
 
 static uint64_t below(struct run *run, uint64_t bound)
@@ -132,7 +135,8 @@ static int open_loader(struct run *run, stl_error *err)
         stl_loader_destroy(run->loader);
         if (strstr(err->message, "never yield") && options->repeat)
             options->repeat = 0;
-        else if (strstr(err->message, "raise `memory`") && options->memory && options->memory < 1e9)
+        else if (strstr(err->message, "raise `memory`") && options->memory &&
+                 options->memory < 1U << 30)
             options->memory += options->memory / 3;
         else
             return rc;
@@ -175,6 +179,8 @@ static void move(struct run *run)
 /* Lets the loader run ahead as far as it will. */
 static void dawdle(struct run *run)
 {
+    if (run->slow)
+        usleep(150);
     if (rarely(run, 30))
         usleep((useconds_t)random_size(&run->random, 4000));
 }
@@ -288,6 +294,7 @@ static void live(struct run *run)
 {
     stl_error err;
     draw_options(run);
+    run->slow = rarely(run, 3);
     if (open_loader(run, &err) < 0) {
         fail(run, err.message);
         return;
@@ -301,6 +308,22 @@ static void live(struct run *run)
         follow_course(run, steps);
     check_stats(run);
     stl_loader_destroy(run->loader);
+    if (disk.abandoned)
+        fail(run, "a ring was closed with reads in flight");
+}
+
+/* Gives some files larger sectors, and the disk its moods. */
+static void draw_disk(struct run *run)
+{
+    disk = (struct disk){.cached = rarely(run, 2), .short_reads = rarely(run, 8)};
+    disk.hiccup = rarely(run, 10) ? EINTR : 0;
+    stl_shard_info shard = {.size = sizeof shard};
+    const uint32_t alignment = rarely(run, 4) ? 4096U << below(run, 5) : 0;
+    for (size_t i = 0; stl_array_shard(run->sample.fields[0].array, i, &shard); i++)
+        if (shard.path)
+            disk.files[i] = (struct disk_file){.inode = inode_of(shard.path),
+                                               .alignment = rarely(run, 3) ? 0 : alignment,
+                                               .silent = rarely(run, 4)};
 }
 
 static bool run_seed(uint64_t seed, struct consumer *consumer)
@@ -314,6 +337,7 @@ static bool run_seed(uint64_t seed, struct consumer *consumer)
     watch("STL_STRESS_SEED=%" PRIu64 " on %s", seed, device_name(consumer->device));
     sample_draw(&run.sample, &run.random,
                 run.goal == SWEEP || run.goal == CRAMPED_BLOCKS || rarely(&run, 12));
+    draw_disk(&run);
     consumer_begin(consumer, &run.sample, &run.random);
     for (uint64_t lives = random_size(&run.random, 3); lives && !consumer->wrong; lives--)
         live(&run);
