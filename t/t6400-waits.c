@@ -1,5 +1,5 @@
 /* Waits that matter only at a move, at the end, in a capture, or after a failed driver call. With
- * the other tests, these are what t/mutations/run needs to notice the removal of any one. */
+ * the other tests, these are what t/mutations/run.py needs to notice the removal of any one. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

@@ -1,0 +1,121 @@
+#!/usr/bin/env python3
+"""Removes each call in lib/ that orders or waits, one at a time in a scratch copy, and shows which
+test notices. Fails if one goes unnoticed that is not known to be redundant."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+CALL = re.compile(
+    r"(?:[\w>.-]+ops->(event_finish|event_query|event_record|stream_finish|stream_wait)"
+    r"|(?<!void )\b(stl_device_settle|stl_queue_drain))\("
+)
+FUNCTION = re.compile(r"^\w[^(\n]*?(\w+)\(", re.MULTILINE)
+
+# The quickest and likeliest first.
+TESTS = [
+    "t6400-waits",
+    "t2200-lifetimes",
+    "t2000-loader",
+    "t5000-table",
+    "t6100-disk",
+    "t6000-stress",
+]
+
+FREE_WAITS = "cuMemFree follows, which waits in every known driver but does not promise to"
+REDUNDANT = {
+    "pool.c free_batch event_finish": FREE_WAITS,
+    "call.c lay_out_scratch event_finish": FREE_WAITS,
+    "call.c take_mailbox event_query": "it only picks a mailbox; the wait for it follows",
+    "reader.c tie_clocks stream_finish": "it orders no data: only the trace's times would shift",
+}
+
+
+def mutants(tree):
+    """Yields the name, the path and the changed text of each."""
+    for path in sorted(tree.glob("lib/**/*.c")):
+        text = path.read_text()
+        names = []
+        for call in CALL.finditer(text):
+            callee = call[1] or call[2]
+            name = f"{path.name} {FUNCTION.findall(text, 0, call.start())[-1]} {callee}"
+            names.append(name)
+            if names.count(name) > 1:
+                name += f" {names.count(name)}"
+            # A removed call succeeds, and a removed query finds that its event has happened.
+            stand_in = f"#define REMOVED(...) {int(callee == 'event_query')}\n"
+            yield name, path, f"{stand_in}{text[: call.start()]}REMOVED({text[call.end() :]}"
+
+
+def build(tree, *targets):
+    subprocess.run(
+        ["make", "-s", f"-j{os.cpu_count()}", "V=0", *targets],
+        cwd=tree,
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
+
+
+def first_failure(tree):
+    """The first test that fails, or None."""
+    environment = {**os.environ, "STL_TEST_DRIVER": "fake", "STL_TEST_PATIENCE": "20"}
+    for test in TESTS:
+        build(tree, f"t/{test}.t")
+        # A test that crashes leaves its files behind.
+        with tempfile.TemporaryDirectory(dir=tree) as folder:
+            result = subprocess.run(
+                ["timeout", "120", tree / f"t/{test}.t"],
+                check=False,
+                env={**environment, "TMPDIR": folder},
+                capture_output=True,
+            )
+        if result.returncode:
+            return test
+    return None
+
+
+def prepare(tree):
+    ignored = shutil.ignore_patterns(".git", "build", "build-?san", "autom4te.cache")
+    shutil.copytree(ROOT, tree, ignore=ignored)
+    subprocess.run(["autoreconf", "-i"], cwd=tree, check=True, capture_output=True)
+    subprocess.run(["./configure", "-q", "--without-cuda", "CFLAGS=-O1 -w"], cwd=tree, check=True)
+    build(tree, "t/driver/libcuda.so.1")
+    if failure := first_failure(tree):
+        sys.exit(f"{failure} fails before anything is removed")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("word", nargs="*", help="try only the calls whose name has one of these")
+    words = parser.parse_args().word or [""]
+    unnoticed = 0
+    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as folder:
+        tree = Path(folder) / "stloader"
+        prepare(tree)
+        for name, path, changed in mutants(tree):
+            if not any(word in name for word in words):
+                continue
+            original = path.read_text()
+            path.write_text(changed)
+            test = first_failure(tree)
+            path.write_text(original)
+            if test:
+                verdict = f"{test} fails"
+            elif name in REDUNDANT:
+                verdict = f"redundant: {REDUNDANT[name]}"
+            else:
+                verdict = "NOT NOTICED"
+                unnoticed += 1
+            print(f"{name:48}{verdict}", flush=True)
+    return bool(unnoticed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
