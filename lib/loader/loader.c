@@ -180,11 +180,6 @@ int stl_loader_next(stl_loader *loader, stl_batch **batch, void *stream, int64_t
         count_batch(loader, *batch);
         rc = 1;
     }
-    /* Stores hold back rows until they are urgent, and with nothing to launch, the gather thread
-     * would not tell the reader that they have become so. */
-    if (rc == 1 && loader->launched == loader->staged &&
-        loader->ready.count <= loader->options.prefetch)
-        stl_loader_tell_reader(loader);
     /* A deep queue of small batches is refilled in bursts, which saves wake-ups. */
     const bool refill = rc == 1 && loader->ready.count <
                                        stl_max(loader->options.prefetch, loader->budget.depth / 2);
