@@ -174,7 +174,7 @@ static bool is_truncated(void)
     bool right = loader_take(loader, &dataset, 2, NULL) == 2L * WAYS_BATCH;
     if (way == WAY_RESIDENT)
         right = right && loader_take(loader, &dataset, WHOLE_EPOCH, NULL) > 0;
-    TAP_MUST(ftruncate(fd, 4096 * 50), NULL);
+    TAP_MUST(ftruncate(fd, 4096L * 50), NULL);
     right = right && (way == WAY_RESIDENT ? epoch_is_right(loader, &dataset)
                                           : fails_naming(loader, dataset.paths[2], -EIO) &&
                                                 strstr(err.message, "truncated"));

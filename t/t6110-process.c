@@ -192,6 +192,9 @@ static bool stays_in_budget(const struct dataset *large, stl_loader_options opti
 
 static void test_budget(void)
 {
+    if (usage_resident_bytes() < 0)
+        tap_skip("procfs",
+                 "the kernel does not tell resident memory, so only statistics are checked");
     struct dataset large = {.rows = 40000, .row_bytes = 1000, .shards = 2};
     dataset_write(&large);
     /* Only small rows are worth a sweep. */
@@ -220,6 +223,7 @@ static bool child_is_refused(stl_loader *loader, stl_batch *held)
     const bool refused =
         stl_loader_next(loader, &batch, NULL, -1, &err) == -ECHILD && err.kind == STL_ERROR_STATE &&
         strstr(err.message, "fork") && stl_loader_start(loader, NULL) == -ECHILD &&
+        stl_loader_wait(loader, -1, NULL) == -ECHILD &&
         stl_loader_begin_epoch(loader, NULL) == -ECHILD &&
         stl_loader_set_epoch(loader, 1, NULL) == -ECHILD &&
         stl_loader_save_state(loader, state, sizeof state, NULL) == -ECHILD &&

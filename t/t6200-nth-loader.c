@@ -35,10 +35,12 @@ static stl_loader *open_loader(const stl_loader_options *options)
                                   .row_shape = &dataset.row_bytes,
                                   .row_rank = 1,
                                   .offset = dataset.header};
-    stl_array *array;
+    stl_array *array = NULL;
     stl_loader *loader;
-    UNTIL_DONE(stl_array_open_shards(&array, dataset.paths, dataset.shards, &raw, &err), &err);
-    UNTIL_DONE(stl_loader_create(&loader, &array, 1, options, &err), &err);
+    /* Opening is the same for every way of reading, so one of them tries it. */
+    if (options->trace)
+        UNTIL_DONE(stl_array_open_shards(&array, dataset.paths, dataset.shards, &raw, &err), &err);
+    UNTIL_DONE(stl_loader_create(&loader, array ? &array : &dataset.array, 1, options, &err), &err);
     stl_array_destroy(array);
     return loader;
 }
@@ -111,7 +113,11 @@ static bool script(const void *argument)
 {
     const struct plot *plot = argument;
     live(&plot->options);
-    return !memcmp(copies, plot->expected, sizeof plot->expected);
+    bool same = true;
+    for (size_t i = 0; i < STEPS; i++)
+        same = same && !memcmp(copies[i].ids, plot->expected[i].ids, sizeof copies->ids) &&
+               !memcmp(copies[i].rows, plot->expected[i].rows, sizeof copies->rows);
+    return same;
 }
 
 static void ignore_trace(void *context, const stl_trace_event *event)

@@ -103,7 +103,9 @@ static bool observe(size_t index)
     for (uint64_t before = 0; shared.wanted > 0; usleep(100)) {
         char state[STL_STATE_BYTES];
         const stl_loader_stats stats = loader_stats(shared.loader);
-        right = right && stats.batches >= before && stats.rows <= stats.batches * WAYS_BATCH &&
+        const int waited = stl_loader_wait(shared.loader, 1, NULL);
+        right = right && (!waited || waited == -ETIMEDOUT) && stats.batches >= before &&
+                stats.rows <= stats.batches * WAYS_BATCH &&
                 stats.bytes_delivered == stats.rows * WAYS_ROW_BYTES &&
                 (!stl_loader_batches(shared.loader) ||
                  stl_loader_save_state(shared.loader, state, sizeof state, NULL) > 0);

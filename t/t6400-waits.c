@@ -66,16 +66,19 @@ static void test_slow_gathers(void)
 
     /* The countdown to a failure also counts the calls. */
     const long many = 1L << 40;
-    usleep(LONG_US);
     gpu.fake->fail_in = many;
-    usleep(LONG_US);
+    for (int i = 0; i < 6; i++) {
+        batch = next(loader, STL_NO_STREAM);
+        TAP_MUST(stl_batch_wait(batch, &err), &err);
+        stl_batch_release(batch, STL_NO_STREAM);
+    }
     tap_ok(many - gpu.fake->fail_in < 1000, "a reader that waits for the GPU does not spin");
     gpu.fake->fail_in = 0;
 
     batch = next(loader, STL_NO_STREAM);
     stl_loader_destroy(loader);
     TAP_MUST(stl_batch_wait(batch, &err), &err);
-    tap_ok(begins_with_row(stl_batch_data(batch, 0), WAYS_BATCH),
+    tap_ok(begins_with_row(stl_batch_data(batch, 0), 7L * WAYS_BATCH),
            "the staging outlives the gathers that are queued at the end");
     stl_batch_release(batch, STL_NO_STREAM);
     gpu.fake->kernel_delay_us = 0;

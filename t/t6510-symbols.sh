@@ -16,10 +16,10 @@ first_release="
     stl_cuda_device_count stl_dtype_bytes stl_dtype_from_name stl_dtype_name stl_inspect stl_io_name
     stl_loader_batches stl_loader_begin_epoch stl_loader_create stl_loader_destroy
     stl_loader_get_stats stl_loader_load_state stl_loader_next stl_loader_save_state
-    stl_loader_set_epoch stl_loader_start stl_loader_submit stl_loader_submit_end stl_parse_bytes
-    stl_quote stl_table_create stl_table_destroy stl_table_fetch stl_table_from_array
-    stl_table_gather stl_table_get_info stl_table_save stl_table_scatter stl_table_scatter_add
-    stl_table_wait stl_version
+    stl_loader_set_epoch stl_loader_start stl_loader_submit stl_loader_submit_end stl_loader_wait
+    stl_parse_bytes stl_quote stl_table_create stl_table_destroy stl_table_fetch
+    stl_table_from_array stl_table_gather stl_table_get_info stl_table_save stl_table_scatter
+    stl_table_scatter_add stl_table_wait stl_version
 "
 
 if ! command -v readelf >/dev/null; then

@@ -6,7 +6,7 @@
 
 /* The pinned memory begins with what batches are overwritten with. */
 #define JUNK_BYTES 4096
-#define PINNED_BYTES (4 * CONSUMER_BATCH_BYTES)
+#define PINNED_BYTES (4UL * CONSUMER_BATCH_BYTES)
 
 void consumer_open(struct consumer *consumer, stl_device_kind device)
 {

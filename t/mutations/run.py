@@ -29,10 +29,11 @@ TESTS = [
     "t6000-stress",
 ]
 
-FREE_WAITS = "cuMemFree follows, which waits in every known driver but does not promise to"
+FREE_WAITS = "cuMemFree follows, which waits in practice but does not promise to"
 REDUNDANT = {
     "pool.c free_batch event_finish": FREE_WAITS,
     "call.c lay_out_scratch event_finish": FREE_WAITS,
+    "call.c fetch stl_device_settle": "whatever reuses the batch follows the table's last call",
     "call.c take_mailbox event_query": "it only picks a mailbox; the wait for it follows",
     "reader.c tie_clocks stream_finish": "it orders no data: only the trace's times would shift",
 }
