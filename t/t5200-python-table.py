@@ -79,6 +79,10 @@ def _(device):
     for out in np.zeros(ROWS.shape), *(torch.zeros(ROWS.shape, device=d) for d in ("cpu", device)):
         assert table.gather(ids, out=out) is out
         same(out, ROWS.astype(support.to_host(out).dtype))
+    product = out * torch.ones((), device=device, requires_grad=True)
+    table.gather(ids, out=out)
+    with tap.raises(RuntimeError, "modified by an inplace operation"):
+        product.sum().backward()
     table.scatter(ids, rounded.to(device, copy=True).requires_grad_())
     same(table.numpy(), rounded.float().numpy())
     numbers = Table(2, "complex64", device=device)
@@ -284,6 +288,25 @@ def _():
         same(table.numpy(), np.full((4096, 64), value, np.float32))
         same(rows, table.numpy())
     assert pending
+
+
+@tap.test("a forked child's calls raise, and the parent goes on")
+def _():
+    support.run_python("""
+        import os, stloader
+        table = stloader.Table((3, 2), framework="numpy")
+        if not os.fork():
+            refusals = 0
+            for call in table.numpy, lambda: table.gather([0]), lambda: table.copy_from(table):
+                try:
+                    call()
+                except stloader.StateError:
+                    refusals += 1
+            table.close()
+            os._exit(refusals)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+        assert table.gather([1]).tolist() == [[0, 0]]
+    """)
 
 
 @tap.test("importing stloader, and a NumPy table, import no PyTorch until stloader.torch is used")

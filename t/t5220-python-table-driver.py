@@ -90,6 +90,23 @@ def _():
     assert alive() is None
 
 
+@tap.test("a call on the framework's own stream follows DLPack's producer on another")
+def _():
+    stream, table, rows = c_void_p(), made(), on_gpu(ROWS[IDS])
+    call("cuStreamCreate", byref(stream), NON_BLOCKING)
+    # As in PyTorch or CuPy on a side stream, neither of which runs on this driver.
+    table._calls._base.current_stream = lambda: (stream.value, None)
+    for factor in 2, 3:
+        expected = ROWS[IDS] * factor
+        late = on_gpu(expected)
+        stloader.record_stream(late, 0)
+        stall(LEGACY, 200_000)
+        addresses = c_void_p(rows.data_ptr()), c_void_p(late.data_ptr())
+        call("cuMemcpyAsync", *addresses, c_size_t(expected.nbytes), LEGACY)
+        table.scatter(IDS, rows)
+        same(table.numpy()[IDS], expected)
+
+
 @tap.test("a bad id on the GPU raises once, at the latest from a call that waits")
 def _():
     table, ids, rows = made(), on_gpu(IDS + 4), on_gpu(ROWS[IDS] + 1)

@@ -180,6 +180,12 @@ def to_host(name: str, value: Any) -> Buffer:
     return _from_numpy(name, value, False)
 
 
+def note_write(buffer: Buffer) -> None:
+    """So that autograd refuses a backward pass that needs the earlier values."""
+    if buffer.kind == "torch" and not buffer.owner.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(buffer.owner)
+
+
 def wait_for_producer(buffer: Buffer) -> None:
     """For GPU memory of PyTorch or CuPy that is about to be used on a stream of neither."""
     if buffer.kind == "torch":

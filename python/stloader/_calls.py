@@ -129,6 +129,7 @@ class Calls:
         if rows.overlaps(ids) or rows.overlaps(self.rows):
             raise InvalidValueError("out shares memory with the ids or with the table")
         self.read(ids, rows)
+        _buffers.note_write(rows)
         return out
 
     def read(self, ids: Buffer, out: Buffer) -> None:

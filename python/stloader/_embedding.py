@@ -141,7 +141,8 @@ class HostEmbedding(nn.Module):
             embeddings = Table.from_array(embeddings, **table_options)
         self = cls.__new__(cls)
         self._adopt(embeddings, padding_idx, output_dtype, persistent)
-        return self.requires_grad_(not _arguments.flag("freeze", freeze))
+        self.requires_grad_(not _arguments.flag("freeze", freeze))
+        return self
 
     def _gather(self, ids: Tensor) -> Tensor:
         anchor = self.anchor

@@ -132,7 +132,7 @@ class HostOptimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy, laid out as that of `optimizer_class` over an `nn.Embedding`."""
-        result = super().state_dict()
+        result: dict[str, Any] = super().state_dict()
         state = copy.deepcopy(self.scalars) | {n: snapshot(t) for n, t in self.tables.items()}
         result["state"] = {0: state} if state else {}
         return result

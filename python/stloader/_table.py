@@ -275,6 +275,7 @@ class Table:
         calls, buffer = self._live(), _buffers.of_rows("out", out, written=True)
         self._check_shape("out", buffer.shape)
         _copying.to_buffer(calls, buffer)
+        _buffers.note_write(buffer)
         calls.wait()
         return out
 
