@@ -27,6 +27,8 @@ static double draw(const stl_table_options *options, uint64_t key, uint64_t inde
     const double *parameters = options->parameters;
     const uint64_t bits = stl_derive(key, index);
     const double unit = (double)(bits >> 11) * 0x1p-53;
+    if (options->init == STL_INIT_UNIFORM && parameters[0] == parameters[1])
+        return parameters[0];
     if (options->init == STL_INIT_UNIFORM)
         return parameters[0] * (1 - unit) + parameters[1] * unit;
     const double angle = (double)(stl_mix(bits) >> 11) * 0x1p-53 * 2 * M_PI;
