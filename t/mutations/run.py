@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 CALL = re.compile(
-    r"(?:[\w>.-]+ops->(event_finish|event_query|event_record|stream_finish|stream_wait)"
+    r"(?:[\w>.-]*ops->(event_finish|event_query|event_record|stream_finish|stream_wait)"
     r"|(?<!void )\b(stl_device_settle|stl_queue_drain))\("
 )
 FUNCTION = re.compile(r"^\w[^(\n]*?(\w+)\(", re.MULTILINE)
