@@ -58,8 +58,7 @@ static size_t uring_reap(struct stl_engine *engine, struct stl_transfer **finish
     size_t count = 0;
     unsigned head;
     struct io_uring_cqe *completion;
-    io_uring_for_each_cqe(&uring->ring, head, completion)
-    {
+    io_uring_for_each_cqe (&uring->ring, head, completion) {
         finished[count] = io_uring_cqe_get_data(completion);
         finished[count++]->result = completion->res;
     }

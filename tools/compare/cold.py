@@ -17,7 +17,7 @@ import torch
 from . import feeds
 from .feeds import DATALOADER
 from .machine import CORES, GIB, MIB, Machine
-from .results import OURS, Case, Comparison, Session, Timing, require
+from .results import OURS, Arena, Case, Comparison, Timing, require
 from .rows import ROW_SIZES, SECTOR, Rows, random_file, size_text
 from .timing import Batches, time_batches
 
@@ -117,11 +117,11 @@ def time_epochs(machine: Machine, rows: Rows, epochs: int, options: dict[str, An
     return Timing(rates, max(cores), f"{ours.note}; whole epochs from creation")
 
 
-def large_rows(session: Session, label: str, batch_size: int) -> None:
-    machine = session.machine
+def large_rows(arena: Arena, label: str, batch_size: int) -> None:
+    machine = arena.machine
     rows = cold_rows(machine, ROW_SIZES[label], batch_size)
     title = f"Cold disk, {size_text(rows.row_bytes)} rows"
-    comparison = Comparison(session, f"cold-{label}", title, rows.batch_bytes)
+    comparison = Comparison(arena, f"cold-{label}", title, rows.batch_bytes)
     comparison.add(CEILING, "ceiling", ceiling, machine, rows, "full")
     comparison.add(OURS, OURS, time_steady, machine, rows)
     comparison.add(DATALOADER, "alternative", time_dataloader, machine, rows)
@@ -130,10 +130,10 @@ def large_rows(session: Session, label: str, batch_size: int) -> None:
     comparison.target_cores(1)
 
 
-def small_rows(session: Session) -> None:
-    machine = session.machine
+def small_rows(arena: Arena) -> None:
+    machine = arena.machine
     rows = cold_rows(machine, SECTOR, 1024)
-    exact = Comparison(session, "cold-512", "Cold disk, 512 B rows", rows.batch_bytes)
+    exact = Comparison(arena, "cold-512", "Cold disk, 512 B rows", rows.batch_bytes)
     exact.add(DATALOADER, "alternative", time_dataloader, machine, rows)
     exact.add("random reads of the disk", "ceiling", ceiling, machine, rows, "full")
     exact.add(OURS, OURS, time_epochs, machine, rows, 2, {})
@@ -143,7 +143,7 @@ def small_rows(session: Session) -> None:
     if machine.scale < 1:
         options.update(shuffle_window=rows.size // 32, block_bytes=machine.scaled(MIB // 4, 4096))
     title = "Cold disk, 512 B rows, block shuffle"
-    block = Comparison(session, "cold-512-block", title, rows.batch_bytes)
+    block = Comparison(arena, "cold-512-block", title, rows.batch_bytes)
     block.add(CEILING, "ceiling", ceiling, machine, rows, "none")
     block.add(OURS, OURS, time_epochs, machine, rows, 3, options)
     block.enter(exact.contenders[DATALOADER])

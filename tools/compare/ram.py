@@ -6,7 +6,7 @@ from collections.abc import Callable
 from . import feeds
 from .feeds import CUPY, DATALOADER, INDEX_SELECT, MEMMAP_LOOP
 from .machine import CORES, GIB, MIB, Machine
-from .results import OURS, Case, Comparison, Session, Timing
+from .results import OURS, Arena, Case, Comparison, Timing
 from .rows import ROW_SIZES, Rows, random_file, size_text
 from .timing import Batches, time_batches, time_copy
 
@@ -31,8 +31,8 @@ def time_dataloader(machine: Machine, rows: Rows) -> Timing:
     return feeds.best_dataloader(measure, max(CORES // 2, 1), 2 * LAP_SECONDS)
 
 
-def shuffled(session: Session, label: str) -> None:
-    machine = session.machine
+def shuffled(arena: Arena, label: str) -> None:
+    machine = arena.machine
     rows = warm_rows(machine, ROW_SIZES[label])
     data = functools.cache(lambda: feeds.load_pinned(machine, rows))
 
@@ -43,7 +43,7 @@ def shuffled(session: Session, label: str) -> None:
         return clock(feed(machine, rows, data()))
 
     title = f"In RAM, {size_text(rows.row_bytes)} rows"
-    comparison = Comparison(session, f"ram-{label}", title, rows.batch_bytes)
+    comparison = Comparison(arena, f"ram-{label}", title, rows.batch_bytes)
     add = comparison.add
     add(LINK, "ceiling", time_copy, machine, rows.batch_bytes, True)
     add(OURS, OURS, lambda: feeds.Ours(machine, rows.open(), rows.batch_size).time(clock))

@@ -60,11 +60,11 @@ class Timing:
 class Case:
     name: str
     seconds: float
-    run: Callable[["Session"], None]
+    run: Callable[["Arena"], None]
 
 
 @dataclass(frozen=True)
-class Session:
+class Arena:
     machine: Machine
     contender_seconds: float
     send: Callable[[tuple[str, Record]], None]
@@ -73,16 +73,16 @@ class Session:
 class Comparison:
     """Contenders that do one job. Each result is sent at once, so that a crash loses no other."""
 
-    def __init__(self, session: Session, name: str, title: str, batch_bytes: int) -> None:
-        self.session = session
+    def __init__(self, arena: Arena, name: str, title: str, batch_bytes: int) -> None:
+        self.arena = arena
         self.contenders: dict[str, Record] = {}
-        session.send(("comparisons", {"name": name, "title": title, "batch_bytes": batch_bytes}))
+        arena.send(("comparisons", {"name": name, "title": title, "batch_bytes": batch_bytes}))
 
     def add(self, name: str, role: str, measure: Callable[..., Timing], *arguments: Any) -> None:
         """`role` is "stloader", "alternative" or "ceiling"."""
         record: Record = {"name": name, "role": role, "bytes_per_s": None, "error": None}
         try:
-            with time_limit(self.session.contender_seconds):
+            with time_limit(self.arena.contender_seconds):
                 timing = measure(*arguments)
             record.update(vars(timing), bytes_per_s=timing.median)
         except Exception as error:
@@ -91,7 +91,7 @@ class Comparison:
 
     def enter(self, record: Record) -> None:
         self.contenders[record["name"]] = record
-        self.session.send(("contenders", record))
+        self.arena.send(("contenders", record))
 
     def alternatives(self) -> list[str]:
         return [name for name, each in self.contenders.items() if each["role"] == "alternative"]
@@ -114,4 +114,4 @@ class Comparison:
     ) -> None:
         record = {"kind": kind, "against": rival, "value": value, "goal": goal}
         verdict = {"met": None if value is None else met, "headline": headline}
-        self.session.send(("targets", record | verdict))
+        self.arena.send(("targets", record | verdict))

@@ -22,7 +22,7 @@ import torch
 
 from . import cold, ram, report, tables, tokens, training
 from .machine import CORES, Machine
-from .results import Case, Record, Session, explain
+from .results import Arena, Case, Record, explain
 
 CASES = [*tables.CASES, *ram.CASES, *tokens.CASES, *training.CASES, *cold.CASES]
 
@@ -36,7 +36,7 @@ def child(case: Case, machine: Machine, seconds: float, pipe: Connection) -> Non
     torch.set_num_threads(CORES)
     error = None
     try:
-        case.run(Session(machine, seconds / 2, pipe.send))
+        case.run(Arena(machine, seconds / 2, pipe.send))
     except Exception as caught:
         error = explain(caught)
     pipe.send(("end", {"error": error}))
@@ -90,7 +90,7 @@ def run_case(case: Case, machine: Machine, seconds: float) -> Record:
 
 def describe(machine: Machine) -> Record:
     found: Record = {}
-    case = Case("machine", 60, lambda session: session.send(("machine", machine.describe())))
+    case = Case("machine", 60, lambda arena: arena.send(("machine", machine.describe())))
     if error := supervise(case, machine, case.seconds, lambda _, record: found.update(record)):
         raise OSError(error)
     return found

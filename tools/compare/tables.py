@@ -16,7 +16,7 @@ import stloader
 
 from .machine import CORES, GIB, MIB, Machine, Mark
 from .ram import BATCH_BYTES, LINK
-from .results import OURS, Case, Comparison, Session, Timing, require
+from .results import OURS, Arena, Case, Comparison, Timing, require
 from .timing import Tuner, time_calls, time_copy
 
 SPEEDTORCH = "SpeedTorch's method"
@@ -214,8 +214,8 @@ class Scatter(Job):
         self.host[self.host_ids[turn]] = self.rows.cpu()
 
 
-def contest(session: Session, job: Gather | Scatter, name: str, title: str) -> Comparison:
-    comparison = Comparison(session, f"{name}-{job.VERB}", title.format(job.VERB), job.bytes)
+def contest(arena: Arena, job: Gather | Scatter, name: str, title: str) -> Comparison:
+    comparison = Comparison(arena, f"{name}-{job.VERB}", title.format(job.VERB), job.bytes)
     add = comparison.add
     add(LINK, "ceiling", time_copy, job.machine, job.bytes, isinstance(job, Gather))
     add(OURS, OURS, job.ours)
@@ -228,29 +228,29 @@ def contest(session: Session, job: Gather | Scatter, name: str, title: str) -> C
     return comparison
 
 
-def million_rows(session: Session) -> None:
-    machine = session.machine
+def million_rows(arena: Arena) -> None:
+    machine = arena.machine
     table, host = random_table(machine, machine.scaled(1_000_000, 1024), 128)
     many, few = machine.scaled(131_072, 32), machine.scaled(1024, 16)
     for kind, goal in (Gather, 0.92), (Scatter, 0.88):
         job = kind(machine, table, host, many)
-        comparison = contest(session, job, "table", f"Table {{}}, {many:,} x 512 B")
+        comparison = contest(arena, job, "table", f"Table {{}}, {many:,} x 512 B")
         comparison.target(goal, LINK)
         if kind is Gather:
             comparison.target(1, SPEEDTORCH, headline=True)
     for kind in Gather, Scatter:
         job = kind(machine, table, host, few)
-        comparison = contest(session, job, "table-few", f"Table {{}}, {few:,} x 512 B")
+        comparison = contest(arena, job, "table-few", f"Table {{}}, {few:,} x 512 B")
         comparison.target(1.5, SPEEDTORCH, headline=True)
 
 
-def large_table(session: Session, row_bytes: int) -> None:
-    machine = session.machine
+def large_table(arena: Arena, row_bytes: int) -> None:
+    machine = arena.machine
     table, host = random_table(machine, machine.scaled(16 * GIB // row_bytes, 1024), row_bytes // 4)
     title = f"{host.nbytes / GIB:.3g} GiB table {{}}, {row_bytes} B rows"
     for kind in Gather, Scatter:
         job = kind(machine, table, host, machine.scaled(BATCH_BYTES // row_bytes, 32))
-        comparison = contest(session, job, f"large-table-{row_bytes}", title)
+        comparison = contest(arena, job, f"large-table-{row_bytes}", title)
         comparison.target(1.25, *comparison.alternatives(), headline=True)
 
 

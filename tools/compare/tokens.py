@@ -10,7 +10,7 @@ import stloader
 from . import feeds
 from .machine import Machine
 from .ram import LAP_SECONDS, warm_rows
-from .results import OURS, Case, Comparison, Session, Timing, require
+from .results import OURS, Arena, Case, Comparison, Timing, require
 from .rows import Rows
 from .timing import Batches, time_batches
 
@@ -35,8 +35,8 @@ def widened_on_device(machine: Machine, rows: Rows) -> Batches:
         yield batch.view(torch.uint16).to(torch.int64)
 
 
-def compare_shape(session: Session, batch_size: int, length: int) -> None:
-    machine = session.machine
+def compare_shape(arena: Arena, batch_size: int, length: int) -> None:
+    machine = arena.machine
     rows = warm_rows(machine, 2 * length, batch_size)
 
     def check(batch: torch.Tensor) -> None:
@@ -53,7 +53,7 @@ def compare_shape(session: Session, batch_size: int, length: int) -> None:
         return feeds.Ours(machine, tokens.windows(length).astype("int64"), batch_size).time(clock)
 
     name, title = f"tokens-{batch_size}x{length}", f"Token windows, {batch_size} x {length:,}"
-    comparison = Comparison(session, name, title, 4 * rows.batch_bytes)
+    comparison = Comparison(arena, name, title, 4 * rows.batch_bytes)
     comparison.add(OURS, OURS, time_ours)
     comparison.add(STACK_LOOP, "alternative", lambda: clock(stack_loop(machine, rows)))
     comparison.add(
@@ -65,9 +65,9 @@ def compare_shape(session: Session, batch_size: int, length: int) -> None:
     comparison.target(1, *comparison.alternatives())
 
 
-def both_shapes(session: Session) -> None:
-    compare_shape(session, 12, 1024)
-    compare_shape(session, 512, 2048)
+def both_shapes(arena: Arena) -> None:
+    compare_shape(arena, 12, 1024)
+    compare_shape(arena, 512, 2048)
 
 
 CASES = [Case("tokens", 30, both_shapes)]

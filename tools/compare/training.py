@@ -12,7 +12,7 @@ from . import feeds
 from .feeds import DATALOADER, INDEX_SELECT
 from .machine import CORES, Machine
 from .ram import warm_rows
-from .results import OURS, Case, Comparison, Session, Timing
+from .results import OURS, Arena, Case, Comparison, Timing
 from .rows import IMAGE_BYTES, Rows
 from .timing import Batches
 
@@ -71,8 +71,8 @@ def on_device(machine: Machine, rows: Rows) -> Batches:
     yield from itertools.repeat(batch)
 
 
-def fed_step(session: Session) -> None:
-    machine = session.machine
+def fed_step(arena: Arena) -> None:
+    machine = arena.machine
     rows = warm_rows(machine, IMAGE_BYTES)
     step = make_step(machine, rows.batch_size)
     steps = max(round(STEPS * machine.duration), 1)
@@ -106,7 +106,7 @@ def fed_step(session: Session) -> None:
         with contextlib.closing(batches):
             return Timing([lap(batches) for _ in range(3)])
 
-    comparison = Comparison(session, "resnet", "ResNet-18 step, fed from RAM", rows.batch_bytes)
+    comparison = Comparison(arena, "resnet", "ResNet-18 step, fed from RAM", rows.batch_bytes)
     add = comparison.add
     add(OURS, OURS, in_turns)
     add(ON_DEVICE, "ceiling", lambda: Timing(bare_rates) if bare_rates else alone(bare))
