@@ -35,6 +35,12 @@ KERNEL stl_table_scatter_rows(const stl_table_call call)
                           });
 }
 
+KERNEL stl_table_list_ids(const stl_table_call call)
+{
+    for (uint64_t i = thread_number(); i < call.count; i += thread_count())
+        stl_call_list_id(&call, i);
+}
+
 KERNEL stl_table_sum_repeats(const stl_table_call call)
 {
     for_each_element(call, [&](uint64_t i, uint64_t last, uint64_t element) {

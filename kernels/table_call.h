@@ -79,6 +79,13 @@ STL_INLINE uint64_t stl_call_last_of(const struct stl_table_call *call, uint64_t
     return *stl_call_claim(call, stl_call_id(call, index)) - 1;
 }
 
+/* Writes an id to `rows` if its row is to be scattered, and otherwise an id that is no row's. */
+STL_INLINE void stl_call_list_id(const struct stl_table_call *call, uint64_t index)
+{
+    const bool counts = !stl_call_cancelled(call) && stl_call_last_of(call, index) == index;
+    ((uint64_t *)(uintptr_t)call->rows)[index] = counts ? stl_call_id(call, index) : UINT64_MAX;
+}
+
 STL_INLINE uint64_t stl_add_bits(uint64_t a, uint64_t b, uint32_t dtype)
 {
     if (dtype == STL_FLOAT32)

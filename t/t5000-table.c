@@ -260,43 +260,45 @@ static void test_order_across_streams(struct place place)
     free(got);
 }
 
-/* The first such gathers of a table take turns between the two ways of gathering. */
-static void test_large_gathers(struct place place)
+/* A table's first calls of this size take turns between moving rows in place and packing them. */
+static void test_large_calls(struct place place)
 {
-    enum { ROWS = 999, COLUMNS = 25, COUNT = 250001 };
+    enum { ROWS = 200000, COLUMNS = 25, COUNT = 180001, ELEMENTS = COUNT * COLUMNS };
     static int32_t ids[COUNT], values[ROWS][COLUMNS];
+    static int64_t rows[ELEMENTS];
     uint64_t state = 1;
     stl_table *table = make_table(place, STL_INT32, ROWS, COLUMNS);
-    const size_t bytes = sizeof(int64_t[COUNT][COLUMNS]);
-    int64_t *got = must_allocate(bytes), *out = device_upload(place.device, got, bytes);
     bool right = true;
-    for (int round = 0; round < 8; round++) {
-        const bool bad = round == 5, ids_there = round >= 2;
-        for (int32_t i = 0; i < COUNT; i++)
-            ids[i] = i < ROWS ? i : (int32_t)random_below(&state, ROWS);
-        pattern_fill(values, (uint64_t)round, 0, sizeof values);
+    for (int round = 0; round < 14; round++) {
+        const enum verb verb = round % 2 ? GATHER : SCATTER;
+        const bool bad = round / 2 == 5, ids_there = round >= 4;
+        for (size_t i = 0; i < COUNT; i++)
+            ids[i] = (int32_t)random_below(&state, ROWS);
         ids[COUNT - 1] = bad ? INT32_MAX : 0;
-        void *there = device_upload(place.device, ids, sizeof ids);
+        pattern_fill(rows, (uint64_t)round, 0, sizeof rows);
+        void *id_copy = device_upload(place.device, ids, sizeof ids);
+        void *row_copy = device_upload(place.device, rows, sizeof rows);
         stream_stall(place.device, NULL, 2000);
-        TAP_MUST(call(table, SCATTER, (stl_buffer){0, STL_INT32, ids, ROWS, 0},
-                      (stl_buffer){0, STL_INT32, values, sizeof values / sizeof **values, 0}, NULL),
+        TAP_MUST(call(table, verb,
+                      (stl_buffer){0, STL_INT32, ids_there ? id_copy : ids, COUNT, ids_there},
+                      (stl_buffer){0, STL_INT64, row_copy, ELEMENTS, 1}, NULL),
                  &err);
-        TAP_MUST(call(table, GATHER,
-                      (stl_buffer){0, STL_INT32, ids_there ? there : ids, COUNT, ids_there},
-                      (stl_buffer){0, STL_INT64, out, bytes / sizeof *out, 1}, NULL),
-                 &err);
-        right = (stl_table_wait(table, &err) < 0) == bad && right;
-        int64_t *before = got;
-        got = device_read(place.device, out, bytes);
-        for (size_t i = 0; i < bytes / sizeof *got; i++)
-            right = right && got[i] == (bad ? before[i] : values[ids[i / COLUMNS]][i % COLUMNS]);
-        free(before);
-        device_free(place.device, there);
+        for (size_t i = 0; i < ELEMENTS && !bad; i++) {
+            int32_t *value = &values[ids[i / COLUMNS]][i % COLUMNS];
+            if (verb == SCATTER)
+                *value = (int32_t)rows[i];
+            else
+                rows[i] = *value;
+        }
+        right = (stl_table_wait(table, &err) < 0) == bad && holds(table, values) && right;
+        void *got = device_read(place.device, row_copy, sizeof rows);
+        right = right && !memcmp(got, rows, sizeof rows);
+        free(got);
+        device_free(place.device, id_copy);
+        device_free(place.device, row_copy);
     }
-    tap_ok(right, "%s: large gathers, in place and packed", place.name);
+    tap_ok(right, "%s: large gathers and scatters, in place and packed", place.name);
     stl_table_destroy(table);
-    device_free(place.device, out);
-    free(got);
 }
 
 static void test_sums_are_wide(struct place place)
@@ -332,7 +334,7 @@ int main(void)
         if (places[i].device == STL_DEVICE_CUDA)
             test_order_across_streams(places[i]);
     }
-    test_large_gathers(places[1]);
+    test_large_calls(places[1]);
     if (gpu.fake)
         tap_equal((uint64_t)gpu.fake->live, 0, "nothing is left in the driver");
     return tap_done();

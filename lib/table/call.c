@@ -17,7 +17,7 @@ struct request {
 
     struct stl_table_call call;
     uint64_t rows_bytes;
-    struct stl_gather_choice choice;
+    struct stl_choice choice;
     struct stl_mailbox *mailbox;
     uint64_t zeroed_bytes; /* at the start of the scratch */
     bool copies_ids;       /* from the mailbox to the scratch, after those */
@@ -187,19 +187,6 @@ static int launch(stl_table *table, struct request *request, enum stl_kernel ker
                   : 0;
 }
 
-static int enqueue_packed(stl_table *table, struct request *request, stl_error *err)
-{
-    struct stl_device *device = table->device;
-    struct stl_mailbox *mailbox = request->mailbox;
-    mailbox->packing = (struct stl_packing){.packer = &table->packer, .call = request->call};
-    mailbox->packing.call.ids = (uintptr_t)mailbox->memory;
-    int rc = 0;
-    if (request->ids.on_device)
-        rc = device->ops->copy(device, mailbox->memory, request->ids.data,
-                               request->call.count * request->call.id_bytes, request->stream, err);
-    return rc < 0 ? rc : stl_packer_enqueue(&mailbox->packing, device, request->stream, err);
-}
-
 static int enqueue(stl_table *table, struct request *request, stl_error *err)
 {
     struct stl_device *device = table->device;
@@ -217,8 +204,14 @@ static int enqueue(stl_table *table, struct request *request, stl_error *err)
         rc = launch(table, request, STL_KERNEL_TABLE_CLAIM, call->count, err);
     if (rc < 0)
         return rc;
-    if (request->choice.way == STL_WAY_PACKED)
-        return enqueue_packed(table, request, err);
+    if (request->choice.way == STL_WAY_PACKED) {
+        struct stl_mailbox *mailbox = request->mailbox;
+        mailbox->packing = (struct stl_packing){.packer = &table->packer,
+                                                .call = *call,
+                                                .scatters = request->operation == SCATTER,
+                                                .ids = (uint64_t *)mailbox->memory};
+        return stl_packer_enqueue(&mailbox->packing, device, request->stream, err);
+    }
     const uint64_t vectors = stl_div_up(request->rows_bytes, STL_VECTOR_BYTES);
     if (request->operation != SCATTER_ADD)
         return launch(table, request,
@@ -241,11 +234,11 @@ static int run_in_order(stl_table *table, struct request *request, stl_error *er
     const bool computes = device->kind == STL_DEVICE_CPU && fegetenv(&callers) == 0;
     if (computes)
         fesetenv(FE_DFL_ENV);
-    if (request->choice.is_trial)
-        stl_packer_begin_trial(&table->packer, device, request->stream);
+    if (request->choice.trial)
+        stl_trial_begin(request->choice.trial, device, request->stream);
     rc = enqueue(table, request, err);
-    if (request->choice.is_trial && rc == 0)
-        stl_packer_end_trial(&table->packer, device, &request->call, request->stream);
+    if (request->choice.trial && rc == 0)
+        stl_trial_end(request->choice.trial, device, &request->call, request->stream);
     if (computes)
         fesetenv(&callers);
 
@@ -282,11 +275,9 @@ static int perform(stl_table *table, struct request *request, stl_error *err)
         .report = (uintptr_t)table->report,
     };
     struct stl_device *device = table->device;
-    if (request->operation == GATHER && device->kind == STL_DEVICE_CUDA && !table->on_device)
-        request->choice = stl_packer_choose(&table->packer, device, &request->call);
-    if (request->choice.way == STL_WAY_PACKED &&
-        stl_packer_prepare(&table->packer, device, &request->call, table->last_call, NULL) < 0)
-        request->choice.way = STL_WAY_IN_PLACE;
+    if (request->operation != SCATTER_ADD && device->kind == STL_DEVICE_CUDA && !table->on_device)
+        request->choice = stl_packer_choose(&table->packer, device, &request->call,
+                                            request->operation == SCATTER, table->last_call);
     if ((rc = mail(table, request, err)) < 0 ||
         (table->row_elements && (rc = find_program(table, request, err)) < 0) ||
         (request->operation != GATHER && (rc = lay_out_scratch(table, request, err)) < 0) ||

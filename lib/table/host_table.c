@@ -53,6 +53,12 @@ void stl_host_table_scatter(const struct stl_table_call *call)
     move_rows(call, true);
 }
 
+void stl_host_table_list(const struct stl_table_call *call)
+{
+    for (uint64_t i = 0; i < call->count; i++)
+        stl_call_list_id(call, i);
+}
+
 void stl_host_table_sum(const struct stl_table_call *call)
 {
     const uint32_t bytes = stl_element_bytes(call->sum_dtype);

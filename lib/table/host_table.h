@@ -7,6 +7,7 @@
 void stl_host_table_claim(const struct stl_table_call *call);
 void stl_host_table_gather(const struct stl_table_call *call);
 void stl_host_table_scatter(const struct stl_table_call *call);
+void stl_host_table_list(const struct stl_table_call *call);
 void stl_host_table_sum(const struct stl_table_call *call);
 void stl_host_table_add(const struct stl_table_call *call);
 

@@ -1,7 +1,7 @@
-/* A second way to gather. Small rows scattered over a large table make the GPU wait for an address
- * translation for each one, so there CPU threads pack the rows, and the GPU takes each stage of
- * them while the next is packed. Where that pays depends on the machine, so the first large gathers
- * of a table try both ways, and the quicker one is kept.
+/* A second way to gather and scatter. Small rows spread over a large table make the GPU wait for an
+ * address translation for each one. There, CPU threads move the rows between the table and a packed
+ * buffer, one stage of which is on the link while they work on another. Where that pays depends on
+ * the machine, so a table's first large calls try both ways, and the quicker one is kept.
  *
  * A packer belongs to its table's lock, and its memory to the call that the stream has reached. */
 #ifndef STL_TABLE_PACKER_H
@@ -11,52 +11,54 @@
 #include "device/device.h"
 #include "table_call.h"
 
-#define STL_PACK_STAGES 4
+enum stl_way { STL_WAY_IN_PLACE, STL_WAY_PACKED };
 
-/* One packed gather. It must stay in place until its stream has got past it. */
+/* One packed call. It must stay in place until its stream has got past it. */
 struct stl_packing {
     struct stl_packer *packer;
-    struct stl_table_call call; /* with its ids on the host */
+    struct stl_table_call call;
+    bool scatters;
+    uint64_t
+        *ids; /* pinned, with room for the call's; a gather's are here if they are the host's */
     uint64_t task_rows;
-    uint64_t stage_tasks;
-    uint64_t stages_awaited;
+    uint64_t stage_rows;
+    uint64_t stages_passed;
+    uint64_t first_row; /* of the crew's job */
+};
+
+struct stl_trials {
+    void *begun; /* timed events around the latest */
+    void *ended;
+    uint64_t pending_bytes; /* of the latest, until its time is known */
+    unsigned count;
+    double best_speed[2]; /* of each way */
 };
 
 struct stl_packer {
     struct stl_crew *crew;
     uint8_t *rows; /* pinned */
     uint64_t bytes;
-
-    void *begun; /* timed events around the trial that was made last */
-    void *ended;
-    uint64_t trial_bytes; /* of that trial, until its time is known */
-    unsigned trials;
-    double best_speed[2]; /* in place, and packed */
+    struct stl_trials trials[2]; /* of gathers, and of scatters */
 };
 
-enum stl_gather_way { STL_WAY_IN_PLACE, STL_WAY_PACKED };
-
-struct stl_gather_choice {
-    enum stl_gather_way way;
-    bool is_trial;
+struct stl_choice {
+    enum stl_way way;
+    struct stl_trials *trial; /* if this call is one */
 };
 
-/* For a gather from pinned rows. */
-struct stl_gather_choice stl_packer_choose(struct stl_packer *packer, struct stl_device *device,
-                                           const struct stl_table_call *call);
+/* For a call on pinned rows. Takes the threads and memory that the chosen way needs, for which it
+ * may first wait for the event `idle`. */
+struct stl_choice stl_packer_choose(struct stl_packer *packer, struct stl_device *device,
+                                    const struct stl_table_call *call, bool scatters, void *idle);
 
-/* Takes the threads and memory for a packed gather. It may first wait for the event `idle`. */
-int stl_packer_prepare(struct stl_packer *packer, struct stl_device *device,
-                       const struct stl_table_call *call, void *idle, stl_error *err);
-
-/* Queues the packing, and the kernels that take the packed rows to the caller's. */
+/* Queues the call's moving of rows, after its ids have been checked and claimed. */
 int stl_packer_enqueue(struct stl_packing *packing, struct stl_device *device, void *stream,
                        stl_error *err);
 
-/* Called before and after a trial is queued. A failure only leaves the trial out. */
-void stl_packer_begin_trial(struct stl_packer *packer, struct stl_device *device, void *stream);
-void stl_packer_end_trial(struct stl_packer *packer, struct stl_device *device,
-                          const struct stl_table_call *call, void *stream);
+/* Called before and after a trial is queued. A failure only ends the trials. */
+void stl_trial_begin(struct stl_trials *trials, struct stl_device *device, void *stream);
+void stl_trial_end(struct stl_trials *trials, struct stl_device *device,
+                   const struct stl_table_call *call, void *stream);
 
 void stl_packer_clear(struct stl_packer *packer, struct stl_device *device);
 
