@@ -238,6 +238,92 @@ static void test_failures(bool (*is_safe)(stl_table *, long), const char *call)
     stl_table_destroy(table);
 }
 
+/* The second call of 4 MiB or more in each direction packs its rows on the CPU: in stages, if it
+ * has all the rows of this table. */
+enum { MANY = 65536, WIDE = 256 };
+
+static struct {
+    stl_table *table;
+    const volatile uint8_t *data;
+    int64_t ids[MANY];
+    void *sevens;
+} large;
+
+static int scatter_large(uint64_t count)
+{
+    return stl_table_scatter(
+        large.table, &(stl_buffer){sizeof(stl_buffer), STL_INT64, large.ids, count, 0},
+        &(stl_buffer){sizeof(stl_buffer), STL_UINT8, large.sevens, count * WIDE, 1}, stream, &err);
+}
+
+static stl_batch *fetch_large(void)
+{
+    stl_batch *batch;
+    const stl_buffer ids = {sizeof ids, STL_INT64, large.ids, MANY / 4, 0};
+    TAP_MUST(stl_table_fetch(large.table, &ids, 0, &batch, stream, &err), &err);
+    return batch;
+}
+
+/* Its first quarter holds sevens. */
+static void make_large_table(void)
+{
+    const stl_table_options options = {.size = sizeof options,
+                                       .dtype = STL_UINT8,
+                                       .shape = (uint64_t[]){MANY, WIDE},
+                                       .rank = 2,
+                                       .device = cuda};
+    stl_table_info info = {.size = sizeof info};
+    TAP_MUST(stl_table_create(&large.table, &options, &err), &err);
+    TAP_MUST(stl_table_get_info(large.table, &info, &err), &err);
+    large.data = info.data;
+    TAP_MUST(scatter_large(MANY / 4), &err);
+    stream_finish(cuda, stream);
+}
+
+static size_t count_sevens(void)
+{
+    size_t count = 0;
+    for (size_t row = MANY; row; row -= 512)
+        count += large.data[(row - 1) * WIDE] == 7;
+    return count;
+}
+
+static void test_packed_calls(void)
+{
+    for (int64_t i = 0; i < MANY; i++)
+        large.ids[i] = i;
+    large.sevens = memset(pinned_allocate(cuda, (size_t)MANY * WIDE), 7, (size_t)MANY * WIDE);
+    make_large_table();
+    stl_batch_release(fetch_large(), stream);
+    stream_finish(cuda, stream);
+    stream_stall(cuda, stream, 5 * LONG_US);
+    stl_batch *packed = fetch_large();
+    stl_batch_release(fetch_large(), stream);
+    TAP_MUST(scatter_large(MANY), &err);
+    stream_finish(cuda, stream);
+    tap_ok(!memcmp(stl_batch_data(packed, 0), large.sevens, (size_t)MANY / 4 * WIDE) &&
+               count_sevens() == MANY / 512,
+           "the packed rows of a pending call are not freed for a larger one");
+    stl_batch_release(packed, stream);
+    stl_table_destroy(large.table);
+
+    bool right = true;
+    for (long n = 1, left = 0; left <= 0; n++) {
+        make_large_table();
+        gpu.fake->fail_in = n;
+        const int rc = scatter_large(MANY);
+        left = gpu.fake->fail_in;
+        gpu.fake->fail_in = 0;
+        TAP_MUST(stl_table_wait(large.table, &err), &err);
+        const size_t sevens = count_sevens();
+        usleep(LONG_US / 3);
+        right = right && count_sevens() == sevens && (rc < 0 || sevens == MANY / 512);
+        stl_table_destroy(large.table);
+    }
+    tap_ok(right, "a packed scatter writes nothing after it has failed");
+    pinned_free(cuda, large.sevens);
+}
+
 int main(void)
 {
     setenv("STL_TEST_DRIVER", "fake", 1);
@@ -252,6 +338,7 @@ int main(void)
     test_failures(scatter_fails_safely, "a scatter");
     test_failures(fetch_fails_safely, "a fetch");
     test_failures(release_fails_safely, "a release");
+    test_packed_calls();
     test_slow_gathers();
     test_slow_consumer();
     pinned_free(cuda, pinned);

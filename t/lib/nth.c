@@ -27,7 +27,7 @@ static bool unclear, struck;
 static void end_fault(void)
 {
     const long left = atomic_exchange(fault->countdown, 0);
-    struck = struck || !left || scarce.refused;
+    struck = struck || left <= 0 || scarce.refused;
 }
 
 bool nth_failed(int rc, const stl_error *err)

@@ -65,20 +65,22 @@ def build(tree, *targets):
 
 
 def first_failure(tree):
-    """The first test that fails, or None."""
-    environment = {**os.environ, "STL_TEST_DRIVER": "fake", "STL_TEST_PATIENCE": "20"}
+    """Says which test fails first, and how; None if none does."""
+    environment = {**os.environ, "STL_TEST_DRIVER": "fake", "STL_TEST_PATIENCE": "60"}
     for test in TESTS:
         build(tree, f"t/{test}.t")
         # A test that crashes leaves its files behind.
         with tempfile.TemporaryDirectory(dir=tree) as folder:
             result = subprocess.run(
-                ["timeout", "120", tree / f"t/{test}.t"],
+                ["timeout", "600", tree / f"t/{test}.t"],
                 check=False,
                 env={**environment, "TMPDIR": folder},
                 capture_output=True,
             )
         if result.returncode:
-            return test
+            lines = (result.stdout + result.stderr).decode(errors="replace").splitlines()
+            causes = [line for line in lines if re.match("not ok|Bail out|test driver", line)]
+            return f"{test} fails: {causes[0][:100] if causes else result.returncode}"
     return None
 
 
@@ -89,7 +91,7 @@ def prepare(tree):
     subprocess.run(["./configure", "-q", "--without-cuda", "CFLAGS=-O1 -w"], cwd=tree, check=True)
     build(tree, "t/driver/libcuda.so.1")
     if failure := first_failure(tree):
-        sys.exit(f"{failure} fails before anything is removed")
+        sys.exit(f"before anything is removed, {failure}")
 
 
 def main():
@@ -105,10 +107,10 @@ def main():
                 continue
             original = path.read_text()
             path.write_text(changed)
-            test = first_failure(tree)
+            failure = first_failure(tree)
             path.write_text(original)
-            if test:
-                verdict = f"{test} fails"
+            if failure:
+                verdict = failure
             elif name in REDUNDANT:
                 verdict = f"redundant: {REDUNDANT[name]}"
             else:
