@@ -423,6 +423,8 @@ void stl_batch_release(stl_batch *batch, void *stream);
  * it fails the first call made after the GPU has found it, which then does nothing itself, and at
  * the latest the next that waits.
  *
+ * A call that fails with a CUDA error may still have taken effect.
+ *
  * A forked child has no copy of the rows of a table whose device is a GPU. */
 
 typedef enum stl_init {

@@ -268,6 +268,14 @@ def _():
     assert is_cached("other.npy")
 
 
+@tap.test("a trace never overwrites data")
+def _():
+    Path("precious").write_bytes(b"rows")
+    done = run(*RAW, *QUICK, "--trace", "precious")
+    assert done.returncode == 1 and '"precious"' in done.stderr, done
+    assert Path("precious").read_bytes() == b"rows"
+
+
 @tap.test("text report and trace")
 def _():
     done = run(*RAW, *QUICK, "--device", "cpu", "--io", "pread", "--trace", "trace.json")

@@ -3,6 +3,7 @@
 
 import collections
 import errno
+import os
 import pickle
 
 from lib import support, tap
@@ -189,6 +190,34 @@ def _():
                 print(error.name, isinstance(error, ImportError))
     """
     tap.equal(support.run_python(source).stdout, "ml_dtypes True\ntorch True\n")
+
+
+@tap.test("a copy reads the same files after a chdir, and refuses ones that have changed")
+def _():
+    for name, value in ("a[1]", 1), ("b", 2):
+        tap.path(name).mkdir()
+        np.save(tap.path(name) / "p0.npy", np.full(3, value))
+    before = os.getcwd()
+    os.chdir(tap.path("a[1]"))
+    pickles = [pickle.dumps(stloader.open(source)) for source in ("p0.npy", ["p0.npy"], "p*.npy")]
+    os.chdir(tap.path("b"))
+    for each in pickles:
+        same(support.read(pickle.loads(each)), np.full(3, 1))
+    os.chdir(before)
+    np.save(tap.path("a[1]") / "p1.npy", np.full(3, 1))
+    with refused(ValueError, "changed", "(3,)", "(6,)"):
+        pickle.loads(pickles[2])
+
+
+@tap.test("a file that is saved again after opening is not read by its old header")
+def _():
+    path = support.saved("again.npy", np.ones((4, 2), "f4"))
+    array = stloader.open(path)
+    np.save(path, np.zeros((4, 2), "f4"))
+    same(support.read(array), np.zeros((4, 2), "f4"))
+    np.save(path, np.ones((4, 2), "f8"))
+    with refused(OSError, "again.npy", "open it again"):
+        support.read(array)
 
 
 tap.done()

@@ -4,6 +4,7 @@
 import itertools
 import json
 import os
+import warnings
 from unittest import mock
 
 from lib import support, tap
@@ -194,6 +195,18 @@ def _():
             iter(loader)
         tap.equal(lists(counting(40, 5, rank=1, world_size=4), 1), [[5, 6, 7, 8, 9]])
         tap.equal(len(lists(counting(40, 5, rank=0, world_size=1))), 8)
+
+
+@tap.test("half of rank and world_size does not pass in silence")
+def _():
+    with refused(ValueError, "rank 1", "world_size"):
+        iter(counting(40, 5, rank=1))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        iter(counting(40, 5, world_size=2))
+        with mock.patch.dict(os.environ, WORLD_SIZE="4"):
+            iter(counting(40, 5, rank=0))
+    tap.equal([str(w.message).split()[-2:] for w in caught], [["rank", "0"], ["every", "row"]])
 
 
 tap.done()

@@ -324,4 +324,13 @@ def _():
     """)
 
 
+@tap.test("load converts the rows of a file whose header has no magic")
+def _():
+    values = np.arange(6, dtype="f4").reshape(2, 3)
+    path = tap.path("vectors.fbin")
+    path.write_bytes(np.array(values.shape, "i4").tobytes() + values.tobytes())
+    table = stloader.Table.load(path, "float16", framework="numpy")
+    support.same(table.numpy(), values.astype("f2"))
+
+
 tap.done()

@@ -170,4 +170,18 @@ def _(device):
     agree(fit(hosted, 3, tap.path("lightning.ckpt")), fit(plain, 3), 2e-5)
 
 
+@tap.test("another optimizer's state is refused, and so is silence about a missing optimizer")
+def _():
+    embedding = HostEmbedding(COUNT, DIM, device="cpu")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(40):
+            embedding([1]).sum().backward()
+    tap.equal(["HostOptimizer" in str(each.message) for each in caught], [True])
+    adam = HostOptimizer(embedding, torch.optim.Adam)
+    adam.step()
+    with refused(ValueError, "exp_avg", "SGD"):
+        HostOptimizer(embedding, torch.optim.SGD, lr=0.1).load_state_dict(adam.state_dict())
+
+
 tap.done()

@@ -86,11 +86,29 @@ static void print_lengths(const stl_tensor_info *tensor)
 }
 
 /* Only an array knows a record's members, so this opens one. */
-static void print_members(const char *path, const stl_tensor_info *tensor)
+static stl_array *open_record(const char *path, const stl_tensor_info *tensor)
 {
     const stl_open_options options = {.size = sizeof options, .key = tensor->key};
     stl_array *array;
-    if (stl_array_open_shards(&array, &path, 1, &options, NULL) < 0)
+    return stl_array_open_shards(&array, &path, 1, &options, NULL) < 0 ? NULL : array;
+}
+
+/* A table of a dtype that NumPy lacks is saved as a record whose one member bears its name. */
+static bool print_named_dtype(const char *path, const stl_tensor_info *tensor)
+{
+    stl_array *array = open_record(path, tensor);
+    const char *name = array ? stl_array_member_name(array, 0) : NULL;
+    const bool is_dtype = stl_dtype_from_name(name) && !stl_array_member_name(array, 1);
+    if (is_dtype)
+        printf("    then .view(\"%s\")\n", name);
+    stl_array_destroy(array);
+    return is_dtype;
+}
+
+static void print_members(const char *path, const stl_tensor_info *tensor)
+{
+    stl_array *array = open_record(path, tensor);
+    if (!array)
         return;
     const char *name;
     for (size_t i = 0; (name = stl_array_member_name(array, i)); i++) {
@@ -130,7 +148,7 @@ static void print_text(const struct report *report, const stl_tensor_info *tenso
         return;
     }
     printf("    %s\n", call);
-    if (tensor->dtype == STL_RECORD) {
+    if (tensor->dtype == STL_RECORD && !print_named_dtype(report->path, tensor)) {
         fputs("    then choose a member with [name]: ", stdout);
         print_members(report->path, tensor);
         putchar('\n');

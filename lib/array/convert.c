@@ -10,9 +10,13 @@
 int stl_array_check_loadable(const stl_array *array, stl_error *err)
 {
     const char *file = array->shards[0].source->name;
+    const char *member = stl_array_member_name(array, 0);
+    if (stl_dtype_from_name(member) && !stl_array_member_name(array, 1))
+        return stl_fail_value(err, "%s holds %s, which NumPy lacks: read it with view(\"%s\")",
+                              QUOTED(file), member, member);
     if (stl_array_dtype(array) == STL_RECORD)
         return stl_fail_value(err, "%s has a structured dtype: pick a field first, such as %s",
-                              QUOTED(file), QUOTED(stl_array_member_name(array, 0)));
+                              QUOTED(file), QUOTED(member));
     if (stl_array_dtype(array) == STL_VOID)
         return stl_fail_value(err,
                               "%s holds opaque items of %" PRIu64 " bytes: say what they are with "

@@ -24,6 +24,16 @@ static int create(struct stl_source **out, const char *name, stl_error *err)
     return 0;
 }
 
+/* Returns how many bytes there were. */
+static size_t read_head(int fd, uint8_t *head, size_t bytes)
+{
+    ssize_t got;
+    do
+        got = pread(fd, head, bytes, 0);
+    while (got < 0 && errno == EINTR);
+    return got < 0 ? 0 : (size_t)got;
+}
+
 int stl_source_from_file(struct stl_source **out, const char *name, int fd, stl_error *err)
 {
     struct stl_source *source;
@@ -41,6 +51,7 @@ int stl_source_from_file(struct stl_source **out, const char *name, int fd, stl_
         return rc;
     }
     source->bytes = (uint64_t)source->status.st_size;
+    source->header_bytes = read_head(fd, source->head, sizeof source->head);
     *out = source;
     return 0;
 }
@@ -115,9 +126,27 @@ int stl_source_reopen(const struct stl_source *source, int flags, stl_error *err
     return rc;
 }
 
+int stl_source_check_header(const struct stl_source *source, stl_error *err)
+{
+    int fd = source->header_bytes ? stl_source_reopen(source, 0, err) : 0;
+    if (fd < 0 || !source->header_bytes)
+        return fd;
+    /* The kernel's read-ahead would make a cold file look cached. */
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    uint8_t head[sizeof source->head];
+    const size_t bytes = read_head(fd, head, source->header_bytes);
+    close(fd);
+    if (memcmp(head, source->head, bytes) == 0)
+        return 0;
+    return stl_fail(err, STL_ERROR_IO, ESTALE, "%s was rewritten after opening: open it again",
+                    QUOTED(source->name));
+}
+
 static int decode(struct stl_source *source, stl_error *err)
 {
-    int fd = stl_source_reopen(source, 0, err);
+    int fd = stl_source_check_header(source, err);
+    if (fd == 0)
+        fd = stl_source_reopen(source, 0, err);
     if (fd < 0)
         return fd;
     uint8_t *rows = malloc(stl_max(source->bytes, 1));

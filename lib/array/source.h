@@ -21,6 +21,8 @@ struct stl_source {
     struct stat status; /* at opening */
     uint64_t bytes;     /* of the file, of the memory, or of the decoded rows */
     struct stl_type type;
+    uint8_t head[512];   /* the file's first bytes at opening, */
+    size_t header_bytes; /* and how many of them say what the rows are */
 
     stl_decode_fn decode; /* NULL where rows are read in place */
     void *decode_context; /* owned; freed by free() */
@@ -52,6 +54,9 @@ bool stl_source_same(const struct stl_source *a, const struct stl_source *b);
 /* Opens the file again with further `flags`, and returns the descriptor. Refuses a file that has
  * been replaced or cut short. */
 int stl_source_reopen(const struct stl_source *source, int flags, stl_error *err);
+
+/* Refuses a file whose header is no longer the one that was parsed. */
+int stl_source_check_header(const struct stl_source *source, stl_error *err);
 
 /* Makes `data` valid for a source in memory, decoding it the first time. */
 int stl_source_load(struct stl_source *source, stl_error *err);

@@ -58,6 +58,10 @@ int stl_file_prepare(struct stl_file *file, bool try_direct, stl_error *err)
         return stl_file_prepare(file, false, err);
     if (fd < 0)
         return fd;
+    struct stat now;
+    const struct timespec then = file->source->status.st_mtim;
+    const bool untouched = fstat(fd, &now) == 0 && now.st_size == file->source->status.st_size &&
+                           now.st_mtim.tv_sec == then.tv_sec && now.st_mtim.tv_nsec == then.tv_nsec;
     int64_t alignment = try_direct ? stated_alignment(fd) : 0;
     if (alignment < 0)
         alignment = tried_alignment(fd, err);
@@ -67,7 +71,9 @@ int stl_file_prepare(struct stl_file *file, bool try_direct, stl_error *err)
         file->direct = true;
         file->alignment = (uint64_t)alignment;
     }
-    return alignment < 0 ? (int)alignment : 0;
+    if (alignment < 0)
+        return (int)alignment;
+    return untouched ? 0 : stl_source_check_header(file->source, err);
 }
 
 /* RWF_NOWAIT, because mincore lies and cachestat refuses on another user's file. */

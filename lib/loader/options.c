@@ -63,8 +63,8 @@ static int take_fields(stl_loader *loader, stl_array *const *fields, size_t coun
         loader->field_count++;
         if (fields[i]->shape[0] != fields[0]->shape[0])
             return stl_fail_value(err,
-                                  "the fields differ in length: field %zu (%s) has %" PRIu64
-                                  " rows, but field 0 (%s) has %" PRIu64,
+                                  "the fields differ in length: field %zu (from %s) has %" PRIu64
+                                  " rows, but field 0 (from %s) has %" PRIu64,
                                   i, QUOTED(fields[i]->shards[0].source->name), fields[i]->shape[0],
                                   QUOTED(fields[0]->shards[0].source->name), fields[0]->shape[0]);
         if ((rc = stl_array_check_loadable(fields[i], err)) < 0)

@@ -30,7 +30,17 @@ class Array:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Array._make, self._recipe
+        return Array._remake, (self.shape, self.dtype, *self._recipe)
+
+    @classmethod
+    def _remake(cls, shape: tuple[int, ...], dtype: str, *recipe: Any) -> Array:
+        self = cls._make(*recipe)
+        if (self.shape, self.dtype) != (shape, dtype):
+            raise InvalidValueError(
+                f"the files of a copied array have changed: it was {dtype} of shape {shape}, and "
+                f"would be {self.dtype} of shape {self.shape}"
+            )
+        return self
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,8 @@ from stloader import _arguments, _dtypes
 from stloader._ids import shaped_host_ids
 from stloader._table import Table
 from stloader.errors import InvalidValueError
+
+_PILE = 32  # backward passes without a step
 
 
 def _float_type(name: str, dtype: Any) -> torch.dtype:
@@ -57,6 +60,13 @@ class _Lookup(torch.autograd.Function):
         rows = gradients[0].detach().reshape(len(ids), embedding.embedding_dim)
         rows = rows.to(ids.device, embedding._step_dtype, copy=True)
         embedding._gradients.append(_Gradient(ids, rows, _current_stream(ids)))
+        if len(embedding._gradients) == _PILE and not embedding._has_optimizer:
+            warnings.warn(
+                "a HostEmbedding's gradients are piling up, and nothing trains it: give it a "
+                "stloader.torch.HostOptimizer, or freeze it with requires_grad_(False)",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         return None, None, None
 
 
@@ -120,6 +130,7 @@ class HostEmbedding(nn.Module):
         self._table_device = torch.device(table.device)
         self._step_dtype = torch.promote_types(stored, torch.float32)
         self._gradients: list[_Gradient] = []
+        self._has_optimizer = False
         self.anchor = nn.Parameter(torch.empty(0, dtype=output, device=table.device))
 
     @classmethod

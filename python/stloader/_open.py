@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -50,7 +51,8 @@ def open(  # noqa: A001
                 raise InvalidValueError(f"{name} is for files, and the source is a NumPy array")
         return _first_rows(_open_memory(numpy.asarray(source), dtype), counts)
     return Array._make(
-        _core.open_files,
+        _open_files,
+        _folder(),
         _paths(source),
         *_dtypes.stored_as(dtype),
         None if format is None else _arguments.text("format", format),
@@ -59,6 +61,24 @@ def open(  # noqa: A001
         None if offset is None else _arguments.integer("offset", offset),
         counts,
     )
+
+
+def _folder() -> bytes:
+    try:
+        return os.getcwdb()
+    except OSError:  # it has been removed, and absolute paths still work
+        return b""
+
+
+def _open_files(folder: bytes, paths: bytes | tuple[bytes, ...], *options: Any) -> _core.Array:
+    """Relative paths start from `folder`, also for a copy that is made after a chdir."""
+    if folder != _folder():
+        if isinstance(paths, tuple):
+            paths = tuple(os.path.join(folder, path) for path in paths)
+        else:
+            is_literal = os.path.lexists(os.path.join(folder, paths))
+            paths = os.path.join(folder if is_literal else glob.escape(folder), paths)
+    return _core.open_files(paths, *options)
 
 
 def _paths(source: object) -> bytes | tuple[bytes, ...]:

@@ -48,6 +48,7 @@ class HostOptimizer(torch.optim.Optimizer):
         self._inner, self._rows = self._recipe.build({})
         self._recipe.check_element_wise()
         self._has_stepped = False
+        embedding._has_optimizer = True
         group = {**settings(self._inner.param_groups[0]), "params": [embedding.anchor]}
         super().__init__([group], dict(self._inner.defaults))
 
@@ -158,7 +159,7 @@ class HostOptimizer(torch.optim.Optimizer):
         for name, rows in per_row.items():
             self._check_shape(name, rows)
         own = self._recipe.initial_values(self.param_groups[0] | groups[0])
-        if per_row and own.keys() - per_row.keys():
+        if per_row and own.keys() != per_row.keys():
             raise InvalidValueError(
                 f"the saved state has {sorted(per_row)} for each row, and "
                 f"{self._recipe.kind.__name__} keeps {sorted(own)}"

@@ -83,6 +83,11 @@ def _launched(name: str) -> int:
     return int(value) if re.fullmatch("[0-9]{1,9}", value) else 0
 
 
+def _warn_of_ranks(fact: str, missing: str, result: str) -> None:
+    message = f"{fact}, but there is no process group and no {missing} argument, so {result}"
+    warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
 class Ranks:
     """The `rank` and `world_size` arguments, either of which may be left to its default."""
 
@@ -115,4 +120,12 @@ class Ranks:
                 "rank would load the same rows: call torch.distributed.init_process_group() before "
                 "iterating, or pass rank and world_size"
             )
+        if not group and self._rank is None and (self._size or 1) > 1:
+            _warn_of_ranks(f"world_size is {self._size}", "rank", "this is taken for rank 0")
+        if not group and self._size is None and self._rank:
+            raise InvalidValueError(
+                f"rank {self._rank} needs world_size too, since there is no process group"
+            )
+        if not group and self._size is None and _launched("WORLD_SIZE") > 1:
+            _warn_of_ranks("WORLD_SIZE is above 1", "world_size", "this rank loads every row")
         return self._fill_in(*(group or (0, 1)))

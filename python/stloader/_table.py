@@ -154,13 +154,12 @@ class Table:
         """
         if isinstance(path, Iterable) and iter(path) is path:
             path = list(path)
-        try:
+        try:  # without the dtype first, which would make a file with a weak header a raw one
+            array = _open.open(path, **open_options)
+        except InvalidValueError:
+            if dtype is None:
+                raise
             array, dtype = _open.open(path, dtype=dtype, **open_options), None
-        except InvalidValueError as error:
-            try:
-                array = _open.open(path, **open_options)
-            except InvalidValueError:
-                raise error from None
         return cls.from_array(array, dtype, location=location, device=device, framework=framework)
 
     def _live(self) -> Calls:

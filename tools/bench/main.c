@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "report.h"
 
@@ -19,6 +20,21 @@ static int write_trace(const struct trace *trace, const char *path)
     return FAIL("cannot write the trace to %s: %s", QUOTED(path), strerror(errno));
 }
 
+/* In `--trace shard-*.npy`, the shell would make a shard the trace's name. */
+static int check_trace_path(const char *path)
+{
+    struct stat status;
+    char head[sizeof TRACE_OPENING] = "";
+    if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode) || !status.st_size)
+        return 0;
+    FILE *file = fopen(path, "re");
+    const bool is_trace = file && fgets(head, sizeof head, file) && !strcmp(head, TRACE_OPENING);
+    if (file)
+        fclose(file);
+    return is_trace ? 0
+                    : FAIL("--trace would overwrite %s, which is no earlier trace", QUOTED(path));
+}
+
 static int run(const struct options *options)
 {
     struct bench bench = {0};
@@ -26,6 +42,8 @@ static int run(const struct options *options)
     struct verified verified = {0};
     struct trace *trace = NULL;
     int rc = -1;
+    if (check_trace_path(options->trace_path) < 0)
+        return -1;
     if (bench_open(&bench, options) < 0 || measure(&bench, &measured) < 0)
         goto done;
     if (options->trace_path || !options->json) {

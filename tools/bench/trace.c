@@ -135,7 +135,8 @@ void trace_write_chrome(const struct trace *trace, FILE *out)
     for (enum stage stage = STAGE_READ; stage < STAGES; stage++)
         for (size_t i = 0; i < span_count(trace, stage); i++)
             origin = fmin(origin, span_at(trace, stage, i)->begin);
-    fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n"
+    fputs(TRACE_OPENING
+          ":\"ms\",\"traceEvents\":[\n"
           "{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1,\"args\":{\"name\":\"" PROGRAM "\"}}",
           out);
     for (enum stage stage = STAGE_READ; stage < STAGES; stage++)

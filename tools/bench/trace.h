@@ -6,6 +6,8 @@
 
 #include "common.h"
 
+#define TRACE_OPENING "{\"displayTimeUnit\""
+
 struct trace;
 
 struct trace *trace_create(void);
