@@ -39,6 +39,13 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
     const uint64_t items = piece_items * piece_count;
     const uint64_t share = ((items + gridDim.x - 1) / gridDim.x + 31) / 32 * 32;
     const uint64_t end = min(items, (blockIdx.x + 1) * share);
+    const uint64_t whole_begin = (packed + 15) & ~uint64_t{15};
+    const uint64_t whole_end =
+        (packed + piece_count * program.run_elements * in_bytes) & ~uint64_t{15};
+    const auto at_edge = [&](const Item &item) {
+        return SCATTER &&
+               (item.source < whole_begin || item.source + item.count * in_bytes > whole_end);
+    };
 
     for (uint64_t begin = blockIdx.x * share; begin < end;) {
         const uint64_t first_piece = begin / piece_items;
@@ -75,13 +82,16 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
                 item[k].source = SCATTER ? packed + item[k].index * in_bytes : found + offset;
                 item[k].out = found + offset;
                 item[k].count = min(uint64_t{per_item}, program.run_elements - in_run);
-                loaded[k] = fetch(item[k].source & ~STL_ADDRESS_SWAPPED, item[k].count * in_bytes);
+                if (!at_edge(item[k]))
+                    loaded[k] =
+                        fetch(item[k].source & ~STL_ADDRESS_SWAPPED, item[k].count * in_bytes);
             }
 #pragma unroll
             for (int k = 0; k < STL_GATHER_LOADS; k++) {
                 if (!item[k].count)
                     continue;
-                uint4 v = realign(loaded[k], item[k].source & 15);
+                uint4 v = at_edge(item[k]) ? load_exactly(item[k].source, item[k].count * in_bytes)
+                                           : realign(loaded[k], item[k].source & 15);
                 if (item[k].source & STL_ADDRESS_SWAPPED)
                     v = swap_bytes(v, program.swap_bytes);
                 const uint64_t out =

@@ -34,7 +34,7 @@ struct stl_table_call {
     uint64_t serial;    /* of this call, from 1 */
     uint64_t cancelled; /* where the serial of the latest call with a bad id is kept */
     uint64_t report;    /* a stl_bad_ids */
-    uint64_t claims;    /* zeroed, or 0 for a gather */
+    uint64_t claims;    /* zeroed; 0 for a gather, or if no id repeats */
     uint64_t claim_mask;
     uint64_t sums; /* zeroed: for each row, the sum of the earlier ones with its id */
 };
@@ -76,7 +76,7 @@ STL_INLINE uint32_t *stl_call_claim(const struct stl_table_call *call, uint64_t 
 
 STL_INLINE uint64_t stl_call_last_of(const struct stl_table_call *call, uint64_t index)
 {
-    return *stl_call_claim(call, stl_call_id(call, index)) - 1;
+    return call->claims ? *stl_call_claim(call, stl_call_id(call, index)) - 1 : index;
 }
 
 /* Writes an id to `rows` if its row is to be scattered, and otherwise an id that is no row's. */

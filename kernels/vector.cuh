@@ -4,8 +4,8 @@
 
 #include "gather.h"
 
-/* The aligned vectors that hold up to sixteen wanted bytes. A vector with one wanted byte in it
- * lies in the same page as that byte, so loading it whole is safe. */
+/* The aligned vectors that hold up to sixteen wanted bytes. The library's own buffers are made of
+ * whole vectors; a caller's may not be, so its edges are read with load_exactly. */
 struct Fetch {
     uint4 first;
     uint4 second;
@@ -18,6 +18,15 @@ static __device__ __forceinline__ Fetch fetch(uint64_t address, uint32_t bytes)
     if ((address & 15) + bytes > 16)
         loaded.second = __ldg(aligned + 1);
     return loaded;
+}
+
+static __device__ __noinline__ uint4 load_exactly(uint64_t address, uint32_t bytes)
+{
+    ulonglong2 v = {0, 0};
+    while (bytes--)
+        v = {v.x << 8 | reinterpret_cast<const uint8_t *>(address)[bytes], v.y << 8 | v.x >> 56};
+    return {static_cast<uint32_t>(v.x), static_cast<uint32_t>(v.x >> 32),
+            static_cast<uint32_t>(v.y), static_cast<uint32_t>(v.y >> 32)};
 }
 
 static __device__ __forceinline__ uint4 realign(const Fetch &loaded, uint32_t skew)

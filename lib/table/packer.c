@@ -157,20 +157,17 @@ static int fetch_ids(struct stl_packing *packing, struct stl_device *device, voi
                              call.count * call.id_bytes, stream, err);
 }
 
-/* Moves one stage between the packed rows and the caller's, as a gather of all rows in order. */
+/* Moves one stage between the packed rows and the caller's, as a call on all rows in order. */
 static int enqueue_stage(struct stl_packing *packing, struct stl_device *device, uint64_t first,
                          void *stream, stl_error *err)
 {
     const struct stl_table_call *whole = &packing->call;
     const bool scatters = packing->scatters;
-    const uint64_t packed = (uintptr_t)packing->packer->rows + first * row_bytes(whole);
-    const uint64_t callers =
-        whole->rows + first * whole->row_elements * stl_element_bytes(whole->rows_dtype);
     struct stl_table_call stage = {
-        .table = scatters ? callers : packed,
-        .table_dtype = scatters ? whole->rows_dtype : whole->table_dtype,
-        .rows = scatters ? packed : callers,
-        .rows_dtype = scatters ? whole->table_dtype : whole->rows_dtype,
+        .table = (uintptr_t)packing->packer->rows + first * row_bytes(whole),
+        .table_dtype = whole->table_dtype,
+        .rows = whole->rows + first * whole->row_elements * stl_element_bytes(whole->rows_dtype),
+        .rows_dtype = whole->rows_dtype,
         .row_elements = whole->row_elements,
         .program = whole->program,
         .serial = whole->serial,
@@ -179,8 +176,9 @@ static int enqueue_stage(struct stl_packing *packing, struct stl_device *device,
     stage.table_rows = stage.count = stl_min(packing->stage_rows, whole->count - first);
     int rc = scatters ? 0 : device->ops->call(device, await_stage, packing, stream, err);
     if (rc == 0)
-        rc = device->ops->launch(device, STL_KERNEL_TABLE_GATHER, &stage, device->multiprocessors,
-                                 1, stream, err);
+        rc = device->ops->launch(device,
+                                 scatters ? STL_KERNEL_TABLE_SCATTER : STL_KERNEL_TABLE_GATHER,
+                                 &stage, device->multiprocessors, 1, stream, err);
     return rc < 0 || !scatters ? rc : device->ops->call(device, unpack_stage, packing, stream, err);
 }
 
