@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import secrets
@@ -21,8 +22,11 @@ _OWN_FILE = re.compile(r"[0-9a-f]{16}-(?:[0-9]+\.npy|index\.tmp)")
 
 
 def _write_index(folder: Path, draft: Path, index: dict[str, Any]) -> None:
+    # Given a file, some releases of PyTorch turn a failed write into an error with no cause.
+    content = io.BytesIO()
+    torch.save(index, content)
     with draft.open("wb") as file:
-        torch.save(index, file)
+        file.write(content.getbuffer())
         file.flush()
         os.fsync(file.fileno())
     draft.replace(folder / _INDEX)
