@@ -113,9 +113,17 @@ static void run_eight_loaders(stl_io io, stl_device_kind device)
 {
     stl_loader *loaders[8];
     unsigned rings = 0;
-    for (size_t i = 0; i < 8; i++)
-        loaders[i] = loader_over(dataset.array, way_options((enum way)(i % WAYS), io, device));
     bool right = true;
+    for (size_t i = 0; i < 8; i++) {
+        stl_loader_options options = way_options((enum way)(i % WAYS), io, device);
+        if (stl_loader_create(&loaders[i], &dataset.array, 1, &options, &err) == 0)
+            continue;
+        /* Some kernels have room for only two rings, and these paths cannot do without one. */
+        right = right && (io == STL_IO_DIRECT || io == STL_IO_BUFFERED) &&
+                strstr(err.message, "ulimit -l");
+        options.io = STL_IO_AUTO;
+        loaders[i] = loader_over(dataset.array, options);
+    }
     for (size_t i = 0; i < 8; i++) {
         const stl_loader_stats stats = loader_stats(loaders[i]);
         right = right && epoch_is_right(loaders[i], &dataset) && !stats.registered_buffers;

@@ -127,7 +127,8 @@ int stl_uring_create(struct stl_engine **out, stl_error *err)
     int rc = open_ring(&uring->ring);
     if (rc < 0) {
         free(uring);
-        return stl_fail_errno(err, -rc, "io_uring is not available");
+        return stl_fail_errno(err, -rc, "io_uring is not available%s",
+                              rc == -ENOMEM ? " (its rings count against `ulimit -l`)" : "");
     }
     uring->engine.ops = &ops;
     *out = &uring->engine;
