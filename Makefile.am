@@ -40,6 +40,7 @@ libinternal_la_SOURCES = \
 	lib/base/sized.c lib/base/sized.h \
 	lib/base/system.c lib/base/system.h \
 	lib/base/text.c \
+	lib/base/uncached.h \
 	lib/base/vectorize.h \
 	lib/batch/batch.c \
 	lib/batch/pool.c lib/batch/pool.h \
@@ -106,7 +107,8 @@ libinternal_la_SOURCES = \
 	lib/table/host_table.c lib/table/host_table.h \
 	lib/table/packer.c lib/table/packer.h \
 	lib/table/save.c \
-	lib/table/table.c lib/table/table.h
+	lib/table/table.c lib/table/table.h \
+	lib/table/ways.c lib/table/ways.h
 
 ## The kernels, embedded as an array so that libtool sees only C.
 
@@ -213,9 +215,9 @@ C_TESTS = \
 	t/t1020-safetensors.t t/t1030-small-formats.t t/t1040-raw.t t/t1050-detect.t \
 	t/t1060-shards.t t/t1070-decode.t t/t1080-rewrite.t t/t1090-inspect.t t/t2000-loader.t \
 	t/t2100-kernels.t t/t2200-lifetimes.t t/t2300-ranks.t t/t2400-budget.t t/t5000-table.t \
-	t/t5100-table-files.t t/t6000-stress.t t/t6100-disk.t t/t6110-process.t \
-	t/t6200-nth-loader.t t/t6210-nth-table.t t/t6300-threads.t t/t6310-soak.t \
-	t/t6400-waits.t t/t6500-layouts.t
+	t/t5050-table-ways.t t/t5100-table-files.t t/t6000-stress.t t/t6100-disk.t \
+	t/t6110-process.t t/t6200-nth-loader.t t/t6210-nth-table.t t/t6300-threads.t \
+	t/t6310-soak.t t/t6400-waits.t t/t6500-layouts.t
 SCRIPT_TESTS = \
 	t/t3000-bench.py t/t3100-info.sh t/t3200-install.sh t/t3300-compare.py \
 	t/t4000-python-arguments.py t/t4010-python-files.py t/t4020-python-views.py \

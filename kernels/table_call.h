@@ -53,10 +53,14 @@ STL_INLINE bool stl_call_cancelled(const struct stl_table_call *call)
     return stl_load_element(call->cancelled, 8) == call->serial;
 }
 
+STL_INLINE uint64_t stl_call_row_bytes(const struct stl_table_call *call)
+{
+    return call->row_elements * stl_element_bytes(call->table_dtype);
+}
+
 STL_INLINE uint64_t stl_call_row(const struct stl_table_call *call, uint64_t index)
 {
-    return call->table +
-           stl_call_id(call, index) * call->row_elements * stl_element_bytes(call->table_dtype);
+    return call->table + stl_call_id(call, index) * stl_call_row_bytes(call);
 }
 
 STL_INLINE uint64_t stl_call_first_slot(const struct stl_table_call *call, uint64_t id)

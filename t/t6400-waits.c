@@ -288,6 +288,34 @@ static size_t count_sevens(void)
     return count;
 }
 
+static void test_failed_packed_gathers(void)
+{
+    const size_t bytes = (size_t)MANY / 2 * WIDE;
+    uint8_t *out = pinned_allocate(cuda, bytes);
+    const stl_buffer ids = {sizeof ids, STL_INT64, large.ids, MANY / 2, 0};
+    const stl_buffer rows = {sizeof rows, STL_UINT8, out, bytes, 1};
+    bool right = true;
+    for (long n = 1, left = 0; left <= 0; n++) {
+        make_large_table();
+        stl_batch_release(fetch_large(), stream);
+        stream_finish(cuda, stream);
+        gpu.fake->kernel_delay_us = LONG_US / 3;
+        gpu.fake->fail_in = n;
+        const int rc = stl_table_gather(large.table, &ids, &rows, stream, &err);
+        left = gpu.fake->fail_in;
+        gpu.fake->fail_in = 0;
+        TAP_MUST(stl_table_wait(large.table, &err), &err);
+        right = right && (rc < 0 || (out[0] == 7 && out[bytes - 1] == 0));
+        out[0] = out[bytes - 1] = 1;
+        usleep(LONG_US);
+        right = right && out[0] == 1 && out[bytes - 1] == 1;
+        gpu.fake->kernel_delay_us = 0;
+        stl_table_destroy(large.table);
+    }
+    tap_ok(right, "a packed gather writes nothing after it has failed");
+    pinned_free(cuda, out);
+}
+
 static void test_packed_calls(void)
 {
     for (int64_t i = 0; i < MANY; i++)
@@ -321,6 +349,7 @@ static void test_packed_calls(void)
         stl_table_destroy(large.table);
     }
     tap_ok(right, "a packed scatter writes nothing after it has failed");
+    test_failed_packed_gathers();
     pinned_free(cuda, large.sevens);
 }
 

@@ -31,12 +31,14 @@ struct stl_crew {
     bool ending;
 };
 
-static size_t usable_cores(void)
+/* A thread that loses its core to the program's or the driver's holds up all the others. */
+static size_t wanted_size(void)
 {
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) != 0)
         return MOST_THREADS;
-    return stl_clamp((uint64_t)CPU_COUNT(&cores), 1, MOST_THREADS);
+    const uint64_t count = (uint64_t)CPU_COUNT(&cores);
+    return stl_clamp(count - count / 8, 1, MOST_THREADS);
 }
 
 static uint64_t first_unfinished(const struct stl_crew *crew)
@@ -83,7 +85,7 @@ int stl_crew_create(struct stl_crew **out, const char *name, stl_error *err)
         crew->members[i] = (struct member){.crew = crew, .task = NO_TASK};
 
     int rc = 0;
-    for (const size_t wanted = usable_cores(); rc == 0 && crew->size < wanted;) {
+    for (const size_t wanted = wanted_size(); rc == 0 && crew->size < wanted;) {
         struct member *member = &crew->members[crew->size];
         rc = stl_thread_start(&member->thread, name, serve, member, err);
         crew->size += rc == 0;

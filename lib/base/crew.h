@@ -6,7 +6,7 @@
 
 struct stl_crew;
 
-/* Starts a thread for each core that the process may use, up to a limit. Fails only if it gets
+/* Starts a thread for most cores that the process may use, up to a limit. Fails only if it gets
  * none. */
 int stl_crew_create(struct stl_crew **out, const char *name, stl_error *err);
 

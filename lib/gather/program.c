@@ -10,7 +10,9 @@
 
 /* A few blocks fill the link, and more would only take the GPU from the model. */
 #define LIGHT_BLOCKS 8
+#define SMALL_PIECE_BLOCKS 16 /* for pieces below SMALL_PIECE_BYTES, which take longer to find */
 #define HEAVY_BLOCKS 32
+#define SMALL_PIECE_BYTES 2048
 
 /* Finds the digits that choose the channel, and how many elements in a row share one. */
 static struct stl_pattern channel_digits(const struct stl_conversion *conversion, uint64_t *repeat)
@@ -162,7 +164,10 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
     }
     compiled->piece_items =
         program.runs * stl_div_up(program.run_elements * program.in_bytes, STL_VECTOR_BYTES);
-    compiled->blocks = is_heavy(&program) ? HEAVY_BLOCKS : LIGHT_BLOCKS;
+    compiled->blocks = is_heavy(&program) ? HEAVY_BLOCKS
+                       : compiled->piece_items < SMALL_PIECE_BYTES / STL_VECTOR_BYTES
+                           ? SMALL_PIECE_BLOCKS
+                           : LIGHT_BLOCKS;
 
     uint8_t *blob = calloc(1, bytes);
     if (!blob)

@@ -71,7 +71,8 @@ int stl_loader_begin_epoch(stl_loader *loader, stl_error *err)
     int rc = begin_move(loader, &move, err);
     if (rc < 0)
         return rc;
-    const bool used_up = (loader->arrival == STL_LOADED || loader->end_reported) && move.cursor.position &&
+    const bool used_up = (loader->arrival == STL_LOADED || loader->end_reported) &&
+                         move.cursor.position &&
                          stl_schedule_epoch_over(&loader->schedule, move.cursor.position);
     if (loader->yielded || used_up) {
         move.cursor = stl_schedule_epoch_start(&loader->schedule, move.cursor.epoch + 1);

@@ -125,7 +125,7 @@ static int mail(stl_table *table, struct request *request, stl_error *err)
 {
     const stl_buffer *ids = &request->ids;
     const bool mails_rows = !request->rows.on_device && table->device->kind != STL_DEVICE_CPU;
-    const uint64_t ids_bytes = ids->on_device && request->choice.way != STL_WAY_PACKED
+    const uint64_t ids_bytes = ids->on_device && !request->choice.packed_count
                                    ? 0
                                    : stl_align_up(ids->count * sizeof(uint64_t), 256);
     const uint64_t bytes = ids_bytes + (mails_rows ? request->rows_bytes : 0);
@@ -204,10 +204,11 @@ static int enqueue(stl_table *table, struct request *request, stl_error *err)
         rc = launch(table, request, STL_KERNEL_TABLE_CLAIM, call->count, err);
     if (rc < 0)
         return rc;
-    if (request->choice.way == STL_WAY_PACKED) {
+    if (request->choice.packed_count) {
         struct stl_mailbox *mailbox = request->mailbox;
         mailbox->packing = (struct stl_packing){.packer = &table->packer,
                                                 .call = *call,
+                                                .count = request->choice.packed_count,
                                                 .scatters = request->operation == SCATTER,
                                                 .ids = (uint64_t *)mailbox->memory};
         return stl_packer_enqueue(&mailbox->packing, device, request->stream, err);
@@ -252,6 +253,19 @@ static int run_in_order(stl_table *table, struct request *request, stl_error *er
     return rc;
 }
 
+static void choose_way(stl_table *table, struct request *request)
+{
+    struct stl_device *device = table->device;
+    const struct stl_table_call *call = &request->call;
+    if (request->operation == SCATTER_ADD || device->kind != STL_DEVICE_CUDA || table->on_device)
+        return;
+    request->choice = stl_way_choose(&table->trials[request->operation == SCATTER], device, call);
+    if (request->choice.packed_count &&
+        stl_packer_prepare(&table->packer, device, call->count * stl_call_row_bytes(call),
+                           table->last_call) < 0)
+        request->choice.packed_count = 0;
+}
+
 static int perform(stl_table *table, struct request *request, stl_error *err)
 {
     int rc = check_rows(table, request, err);
@@ -274,10 +288,7 @@ static int perform(stl_table *table, struct request *request, stl_error *err)
         .cancelled = (uintptr_t)table->cancelled,
         .report = (uintptr_t)table->report,
     };
-    struct stl_device *device = table->device;
-    if (request->operation != SCATTER_ADD && device->kind == STL_DEVICE_CUDA && !table->on_device)
-        request->choice = stl_packer_choose(&table->packer, device, &request->call,
-                                            request->operation == SCATTER, table->last_call);
+    choose_way(table, request);
     if ((rc = mail(table, request, err)) < 0 ||
         (table->row_elements && (rc = find_program(table, request, err)) < 0) ||
         (request->operation != GATHER && (rc = lay_out_scratch(table, request, err)) < 0) ||

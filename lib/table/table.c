@@ -98,6 +98,8 @@ static void free_resources(stl_table *table)
     if (table->last_call && ops->event_finish(device, table->last_call, NULL) < 0)
         ops->event_finish(device, table->last_call, NULL);
     stl_packer_clear(&table->packer, device);
+    for (size_t i = 0; i < STL_COUNT_OF(table->trials); i++)
+        stl_trials_clear(&table->trials[i], device);
     for (size_t i = 0; i < STL_MAILBOXES; i++) {
         ops->unpin(device, table->mailboxes[i].memory, table->mailboxes[i].bytes);
         ops->event_destroy(device, table->mailboxes[i].emptied);

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 CALL = re.compile(
     r"(?:[\w>.-]*ops->(event_finish|event_query|event_record|stream_finish|stream_wait)"
-    r"|(?<!void )\b(stl_device_settle|stl_queue_drain))\("
+    r"|(?<!void )(?<!int )\b(stl_device_settle|stl_queue_drain|follow))\("
 )
 FUNCTION = re.compile(r"^\w[^(\n]*?(\w+)\(", re.MULTILINE)
 

@@ -1,0 +1,96 @@
+#include "table/ways.h"
+
+#include "base/math.h"
+
+/* In a round the ways take turns, and each is judged by its best. */
+#define ROUND (2 * STL_WAYS)
+#define FIRST_PAUSE 128
+#define LONGEST_PAUSE 8192
+
+/* Rows in place go slower beside the stages than alone. */
+#define SHARE_DISCOUNT 0.8
+
+/* Below this a call is over before the threads are awake; above that, it would pin too much. */
+#define LEAST_BYTES (4 * STL_MIB)
+#define MOST_BYTES (512 * STL_MIB)
+
+/* Other calls fill the link as they are. */
+static bool may_gain(const struct stl_table_call *call)
+{
+    const uint64_t row_bytes = stl_call_row_bytes(call);
+    const uint64_t bytes = call->count * row_bytes;
+    const bool large_table = call->table_rows * row_bytes > 2 * STL_GIB;
+    return bytes >= LEAST_BYTES && bytes <= MOST_BYTES && row_bytes <= (large_table ? 2048 : 256);
+}
+
+static void end_round(struct stl_trials *trials)
+{
+    double *speed = trials->best_speed;
+    const enum stl_way best =
+        speed[STL_WAY_SHARED] > speed[STL_WAY_PACKED] ? STL_WAY_SHARED : STL_WAY_PACKED;
+    /* Packing takes the cores from the program, so it must be clearly the quicker. */
+    if (trials->count == ROUND)
+        trials->kept = speed[best] > 1.1 * speed[STL_WAY_IN_PLACE] ? best : STL_WAY_IN_PLACE;
+    trials->rest = trials->pause = stl_clamp(4 * trials->pause, FIRST_PAUSE, LONGEST_PAUSE);
+    trials->count = 0;
+    memset(trials->best_speed, 0, sizeof trials->best_speed);
+}
+
+static void take_time(struct stl_trials *trials, struct stl_device *device)
+{
+    if (!trials->pending_bytes || device->ops->event_query(device, trials->ended, NULL) != 1)
+        return;
+    const uint64_t ns = device->ops->event_interval_ns(device, trials->begun, trials->ended);
+    const double speed = (double)trials->pending_bytes / (double)stl_max(ns, 1);
+    const enum stl_way way = (enum stl_way)(trials->count++ % STL_WAYS);
+    double *best = trials->best_speed;
+    best[way] = speed > best[way] ? speed : best[way];
+    trials->pending_bytes = 0;
+    if (way == STL_WAY_PACKED)
+        trials->in_place_share = SHARE_DISCOUNT * best[STL_WAY_IN_PLACE] /
+                                 (best[STL_WAY_IN_PLACE] + best[STL_WAY_PACKED]);
+    if (trials->count == ROUND)
+        end_round(trials);
+}
+
+struct stl_choice stl_way_choose(struct stl_trials *trials, struct stl_device *device,
+                                 const struct stl_table_call *call)
+{
+    struct stl_choice choice = {0};
+    if (!may_gain(call))
+        return choice;
+    take_time(trials, device);
+    enum stl_way way = trials->kept;
+    if (trials->rest) {
+        trials->rest--;
+    } else if (!trials->pending_bytes) {
+        way = (enum stl_way)(trials->count % STL_WAYS);
+        choice.trial = trials;
+    }
+    if (way != STL_WAY_IN_PLACE)
+        choice.packed_count = call->count;
+    if (way == STL_WAY_SHARED)
+        choice.packed_count -= (uint64_t)((double)call->count * trials->in_place_share);
+    return choice;
+}
+
+void stl_trial_begin(struct stl_trials *trials, struct stl_device *device, void *stream)
+{
+    if ((!trials->begun && device->ops->event_create(device, &trials->begun, true, NULL) < 0) ||
+        (!trials->ended && device->ops->event_create(device, &trials->ended, true, NULL) < 0) ||
+        device->ops->event_record(device, trials->begun, stream, NULL) < 0)
+        end_round(trials);
+}
+
+void stl_trial_end(struct stl_trials *trials, struct stl_device *device,
+                   const struct stl_table_call *call, void *stream)
+{
+    if (!trials->rest && device->ops->event_record(device, trials->ended, stream, NULL) == 0)
+        trials->pending_bytes = call->count * stl_call_row_bytes(call);
+}
+
+void stl_trials_clear(struct stl_trials *trials, struct stl_device *device)
+{
+    device->ops->event_destroy(device, trials->begun);
+    device->ops->event_destroy(device, trials->ended);
+}
