@@ -231,7 +231,7 @@ int main(void)
 {
     gpu_open();
     dataset_write(&dataset);
-    path = dataset.paths[0];
+    path = dataset.paths[0]; // NOLINT(*NullDereference): dataset_write has set them
     test_auto();
     FOR_EACH_DEVICE (device) {
         test_exact_shuffle(device);

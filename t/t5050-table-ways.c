@@ -83,6 +83,9 @@ int main(void)
     tap_ok(run(&trials, 1000, packed).calls[STL_WAY_PACKED] > 800, "an early choice is revised");
     tap_ok(run(&trials, 100000, packed).trials < 100, "trials become rare");
 
+    stl_trials_give_up(&trials);
+    tap_ok(run(&trials, 100, packed).calls[STL_WAY_IN_PLACE] == 100, "failed packing has a rest");
+
     trials = (struct stl_trials){0};
     finished = false;
     tap_ok(run(&trials, 100, packed).trials == 1, "no trial begins before the last has its time");

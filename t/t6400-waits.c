@@ -346,9 +346,12 @@ static void test_packed_calls(void)
         const size_t sevens = count_sevens();
         usleep(LONG_US / 3);
         right = right && count_sevens() == sevens && (rc < 0 || sevens == MANY / 512);
+        TAP_MUST(scatter_large(MANY), &err);
+        TAP_MUST(stl_table_wait(large.table, &err), &err);
+        right = right && count_sevens() == MANY / 512;
         stl_table_destroy(large.table);
     }
-    tap_ok(right, "a packed scatter writes nothing after it has failed");
+    tap_ok(right, "a packed scatter writes nothing after it has failed, and the next one works");
     test_failed_packed_gathers();
     pinned_free(cuda, large.sevens);
 }

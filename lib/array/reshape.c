@@ -119,6 +119,7 @@ int stl_view_regroup(stl_array *view, uint64_t elements, stl_error *err)
         return stl_fail_value(err, "rows cannot be reshaped to or from rows of no elements");
     const uint64_t common = stl_gcd(present, elements);
     int rc = common < present ? split_rows(view, present / common, common, err) : 0;
+    // NOLINTNEXTLINE(*DivideZero): stl_gcd never gives 0
     return rc == 0 && common < elements ? join_rows(view, elements / common, err) : rc;
 }
 

@@ -120,6 +120,12 @@ static int take_mailbox(stl_table *table, struct request *request, uint64_t byte
     return rc;
 }
 
+static void give_up_packing(stl_table *table, struct request *request)
+{
+    stl_trials_give_up(&table->trials[request->operation == SCATTER]);
+    request->choice = (struct stl_choice){0};
+}
+
 /* Puts what is on the host where the device can reach it, and checks ids from the host. */
 static int mail(stl_table *table, struct request *request, stl_error *err)
 {
@@ -130,6 +136,11 @@ static int mail(stl_table *table, struct request *request, stl_error *err)
                                    : stl_align_up(ids->count * sizeof(uint64_t), 256);
     const uint64_t bytes = ids_bytes + (mails_rows ? request->rows_bytes : 0);
     int rc = bytes ? take_mailbox(table, request, bytes, err) : 0;
+    if (rc < 0 && request->choice.packed_count && ids->on_device && !mails_rows) {
+        give_up_packing(table, request);
+        request->mailbox = NULL;
+        return 0;
+    }
     if (rc < 0 || !bytes)
         return rc;
     uint8_t *memory = request->mailbox->memory;
@@ -211,7 +222,9 @@ static int enqueue(stl_table *table, struct request *request, stl_error *err)
                                                 .count = request->choice.packed_count,
                                                 .scatters = request->operation == SCATTER,
                                                 .ids = (uint64_t *)mailbox->memory};
-        return stl_packer_enqueue(&mailbox->packing, device, request->stream, err);
+        if ((rc = stl_packer_enqueue(&mailbox->packing, device, request->stream, err)) < 0)
+            give_up_packing(table, request);
+        return rc;
     }
     const uint64_t vectors = stl_div_up(request->rows_bytes, STL_VECTOR_BYTES);
     if (request->operation != SCATTER_ADD)
@@ -263,7 +276,7 @@ static void choose_way(stl_table *table, struct request *request)
     if (request->choice.packed_count &&
         stl_packer_prepare(&table->packer, device, call->count * stl_call_row_bytes(call),
                            table->last_call) < 0)
-        request->choice.packed_count = 0;
+        give_up_packing(table, request);
 }
 
 static int perform(stl_table *table, struct request *request, stl_error *err)

@@ -25,7 +25,8 @@ int stl_packer_prepare(struct stl_packer *packer, struct stl_device *device, uin
         (!packer->host_stream &&
          (rc = ops->stream_create(device, &packer->host_stream, NULL)) < 0) ||
         (!packer->baton && (rc = ops->event_create(device, &packer->baton, false, NULL)) < 0) ||
-        packer->bytes >= bytes || (rc = ops->event_finish(device, idle, NULL)) < 0)
+        packer->bytes >= bytes ||
+        (packer->rows && (rc = ops->event_finish(device, idle, NULL)) < 0))
         return rc;
     bytes = stl_max(bytes, packer->bytes + packer->bytes / 2);
     ops->unpin(device, packer->rows, packer->bytes);
@@ -197,7 +198,7 @@ int stl_packer_enqueue(struct stl_packing *packing, struct stl_device *device, v
     const uint64_t row_bytes = stl_call_row_bytes(&packing->call);
     const uint64_t stages =
         stl_clamp(packing->count * row_bytes / LEAST_STAGE_BYTES, 1, MOST_STAGES);
-    packing->task_rows = stl_div_up(TASK_BYTES, row_bytes);
+    packing->task_rows = stl_div_up(TASK_BYTES, stl_max(row_bytes, 1));
     packing->stage_rows =
         stl_div_up(stl_div_up(packing->count, packing->task_rows), stages) * packing->task_rows;
 

@@ -13,6 +13,7 @@
 /* Below this a call is over before the threads are awake; above that, it would pin too much. */
 #define LEAST_BYTES (4 * STL_MIB)
 #define MOST_BYTES (512 * STL_MIB)
+#define MOST_ID_BYTES (64 * STL_MIB)
 
 /* Other calls fill the link as they are. */
 static bool may_gain(const struct stl_table_call *call)
@@ -20,7 +21,9 @@ static bool may_gain(const struct stl_table_call *call)
     const uint64_t row_bytes = stl_call_row_bytes(call);
     const uint64_t bytes = call->count * row_bytes;
     const bool large_table = call->table_rows * row_bytes > 2 * STL_GIB;
-    return bytes >= LEAST_BYTES && bytes <= MOST_BYTES && row_bytes <= (large_table ? 2048 : 256);
+    return bytes >= LEAST_BYTES && bytes <= MOST_BYTES &&
+           call->count * sizeof(uint64_t) <= MOST_ID_BYTES &&
+           row_bytes <= (large_table ? 2048 : 256);
 }
 
 static void end_round(struct stl_trials *trials)
@@ -87,6 +90,13 @@ void stl_trial_end(struct stl_trials *trials, struct stl_device *device,
 {
     if (!trials->rest && device->ops->event_record(device, trials->ended, stream, NULL) == 0)
         trials->pending_bytes = call->count * stl_call_row_bytes(call);
+}
+
+void stl_trials_give_up(struct stl_trials *trials)
+{
+    trials->pending_bytes = 0;
+    trials->kept = STL_WAY_IN_PLACE;
+    end_round(trials);
 }
 
 void stl_trials_clear(struct stl_trials *trials, struct stl_device *device)

@@ -41,6 +41,9 @@ void stl_trial_begin(struct stl_trials *trials, struct stl_device *device, void 
 void stl_trial_end(struct stl_trials *trials, struct stl_device *device,
                    const struct stl_table_call *call, void *stream);
 
+/* After packing has failed: calls stay in place until the next round. */
+void stl_trials_give_up(struct stl_trials *trials);
+
 void stl_trials_clear(struct stl_trials *trials, struct stl_device *device);
 
 #endif
