@@ -74,7 +74,7 @@ def compare(*args, faulty=False, **environment):
         if kind.strip() in ("tmpfs", "ramfs"):
             raise tap.Missing("disk", "the build folder is in memory")
         prefix = ["-c", FAULTY] if faulty else []
-        status = subprocess.call(
+        run = subprocess.run(
             [sys.executable, "-B", *prefix, TOOL, *TINY, "--json", RESULTS, "--dir", folder, *args],
             env={
                 **os.environ,
@@ -83,10 +83,16 @@ def compare(*args, faulty=False, **environment):
                 "OMP_WAIT_POLICY": "passive",
                 **environment,
             },
-            stdout=sys.stderr,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
         )
+        # The reports of faults that were asked for would read as real ones.
+        if run.returncode != int(faulty):
+            tap.note(run.stdout)
         tap.equal(os.listdir(folder), [])
-    return status, json.loads(RESULTS.read_text())
+    return run.returncode, json.loads(RESULTS.read_text())
 
 
 def comparisons(results):
