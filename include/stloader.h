@@ -289,7 +289,7 @@ typedef struct stl_loader_options {
     uint32_t shuffle;    /* stl_shuffle */
     uint64_t batch_size; /* rows per rank; 0: ids come from stl_loader_submit */
     uint64_t seed;
-    uint64_t block_bytes;    /* the block shuffle's read size; default 256 KiB */
+    uint64_t block_bytes;    /* the block shuffle's read size; default 1 MiB */
     uint64_t shuffle_window; /* the bytes that it mixes at once; default 128 MiB */
     uint64_t memory;         /* the host memory budget; default: from the machine's free memory */
     uint32_t rank;

@@ -6,7 +6,7 @@
 #include "loader/loader.h"
 
 /* These two are part of the block shuffle's order, so they never change. */
-#define DEFAULT_BLOCK_BYTES (256 * STL_KIB)
+#define DEFAULT_BLOCK_BYTES STL_MIB
 #define DEFAULT_WINDOW_BYTES (128 * STL_MIB)
 
 #define DEFAULT_PREFETCH 2

@@ -141,7 +141,7 @@ def small_rows(arena: Arena) -> None:
 
     options: dict[str, Any] = {"shuffle": "block"}
     if machine.scale < 1:
-        options.update(shuffle_window=rows.size // 32, block_bytes=machine.scaled(MIB // 4, 4096))
+        options.update(shuffle_window=rows.size // 32, block_bytes=machine.scaled(MIB, 4096))
     title = "Cold disk, 512 B rows, block shuffle"
     block = Comparison(arena, "cold-512-block", title, rows.batch_bytes)
     block.add(CEILING, "ceiling", ceiling, machine, rows, "none")
