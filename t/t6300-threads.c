@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "io/engine.h"
 #include "lib/watch.h"
 #include "lib/ways.h"
 
@@ -26,6 +27,7 @@ static struct shared {
     atomic_long wanted; /* batches that no thread has yet set out to take */
     atomic_long taken;
     atomic_long ends;
+    atomic_size_t turn;
     atomic_long seen[WAYS_ROWS];
     stl_batch *held[TAKERS][8];
 } shared;
@@ -327,10 +329,35 @@ static void test_side_by_side(stl_device_kind device)
     stl_table_destroy(shared.table);
 }
 
+/* The turn passes through a relaxed atomic, which orders nothing in the eyes of ThreadSanitizer. */
+static bool open_ring_in_turn(size_t turn)
+{
+    while (atomic_load_explicit(&shared.turn, memory_order_relaxed) != turn)
+        usleep(1000);
+    struct stl_engine *engine;
+    const bool opened = stl_uring_create(&engine, NULL) == 0;
+    if (opened)
+        engine->ops->destroy(engine);
+    atomic_store_explicit(&shared.turn, turn + 1, memory_order_relaxed);
+    return opened;
+}
+
+/* Loaders side by side do this by chance: a ring is mapped where another thread's ring was. */
+static void test_rings_in_turn(void)
+{
+    watch("rings in turn");
+    shared = (struct shared){0};
+    if (io_works(STL_IO_BUFFERED))
+        tap_ok(TOGETHER(ROLE(open_ring_in_turn, 0), ROLE(open_ring_in_turn, 1),
+                        ROLE(open_ring_in_turn, 2), ROLE(open_ring_in_turn, 3)),
+               "rings follow one another on threads that share no lock");
+}
+
 int main(void)
 {
     gpu_open();
     dataset_write(&dataset);
+    test_rings_in_turn();
     FOR_EACH_DEVICE (device) {
         test_side_by_side(device);
         FOR_EACH_WAY(way)

@@ -1,5 +1,6 @@
 #include <liburing.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -18,6 +19,16 @@ struct uring {
     uint64_t taken;
     int broken; /* the negative errno with which the kernel stopped taking any */
 };
+
+/* liburing maps and unmaps with bare system calls. A race detector does not see them, and takes a
+ * ring for the closed one that had its address. This states the order that the kernel keeps. */
+static atomic_uint rings_closed;
+
+static void close_ring(struct io_uring *ring)
+{
+    atomic_fetch_add_explicit(&rings_closed, 1, memory_order_release);
+    io_uring_queue_exit(ring);
+}
 
 static void uring_submit(struct stl_engine *engine, struct stl_transfer *transfer)
 {
@@ -87,7 +98,7 @@ static void uring_destroy(struct stl_engine *engine)
     /* Closing the ring would unpin them only some time later. */
     if (uring->registered_bytes)
         io_uring_unregister_buffers(&uring->ring);
-    io_uring_queue_exit(&uring->ring);
+    close_ring(&uring->ring);
     free(uring);
 }
 
@@ -103,6 +114,7 @@ static int open_ring(struct io_uring *ring)
         rc = io_uring_queue_init(STL_QUEUE_DEPTH, ring, 0);
     if (rc < 0)
         return rc;
+    (void)atomic_load_explicit(&rings_closed, memory_order_acquire);
 
     /* This feature came with IORING_OP_READ. A filter may also allow rings and deny their use. */
     rc = ring->features & IORING_FEAT_RW_CUR_POS ? 0 : -ENOSYS;
@@ -114,7 +126,7 @@ static int open_ring(struct io_uring *ring)
     if (rc >= 0 && (rc = io_uring_peek_cqe(ring, &completion)) == 0)
         io_uring_cqe_seen(ring, completion);
     else
-        io_uring_queue_exit(ring);
+        close_ring(ring);
     return rc;
 }
 
