@@ -80,6 +80,13 @@ def _():
         stloader.Loader(rows, 2, framework="cupy", device="cpu")
 
 
+@tap.test("a dict's fields of unequal length are named by key and file")
+def _():
+    short = stloader.open(support.saved("short.npy", ROWS[:2]))
+    with refused(ValueError, "short.npy", "field 2 is 'y\\n', and field 0 is 'x'"):
+        stloader.Loader({"x": rows, "mask": rows, "y\n": short}, 2)
+
+
 @tap.test("a GPU that is not there is an error, never the CPU")
 def _():
     with refused(RuntimeError):

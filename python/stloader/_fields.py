@@ -32,6 +32,13 @@ class Fields:
     def __repr__(self) -> str:
         return f"Fields({self.fields!r})"
 
+    def explain_lengths(self) -> str:
+        """For the library's refusal of unequal lengths, which knows a dict's fields by number."""
+        for number, key in enumerate(self._keys or ()):
+            if len(self.arrays[number]) != len(self):
+                return f"; field {number} is {key!r}, and field 0 is {next(iter(self.fields))!r}"
+        return ""
+
     def arrange(self, tensors: list[Any]) -> Any:
         """Puts one tensor for each array into the fields' structure."""
         kind = type(self.fields)

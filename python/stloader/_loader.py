@@ -130,7 +130,11 @@ class Loader:
         if self._handle is None or place != self._place:
             arrays = tuple(array._handle for array in self._fields.arrays)
             options = self._options | device.options()
-            handle = _core.create_loader(arrays, rank=ranks[0], world_size=ranks[1], **options)
+            try:
+                handle = _core.create_loader(arrays, rank=ranks[0], world_size=ranks[1], **options)
+            except InvalidValueError as error:
+                error.args = (f"{error}{self._fields.explain_lengths()}",)
+                raise
             for move, argument in self._moves:
                 move(handle, argument)
             self._handle, self._place = handle, place
