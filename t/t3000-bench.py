@@ -111,6 +111,8 @@ def _():
         ("--seconds", "--seconds", "0"),
         ("not both", "--seconds", "1", "--epochs", "1"),
         ("--key needs a FILE", "--key", "x"),
+        ("--rows needs a FILE", "--rows", "5"),
+        ("--rows", "--rows", "0"),
         ("raw or npy", "--format", "npz"),
         ("bfloat16", "--format", "npy", "--dtype", "bfloat16"),
         ("raise --size", "--size", "100"),
@@ -131,6 +133,24 @@ def _():
     assert "nowhere/trace.json" in done.stderr
 
 
+@tap.test("the library's advice can be followed with flags")
+def _():
+    def flags(*args):
+        done = run("--device", "cpu", *args)
+        assert done.returncode == 1, done
+        return {word for word in done.stderr.split() if word.startswith("--")}
+
+    assert flags("rows.raw") == {"--dtype", "--format"}
+    assert flags(*RAW, "--memory", "1KiB") == {"--batch", "--memory"}
+    assert flags(*RAW, "--memory", "64KiB", "--batch", "1", "--io", "resident") >= {"--memory"}
+    assert flags(write_npy("five.npy", "<f4", (9, 5), 4), "--row-shape", "4") == {"--row-shape"}
+    assert flags("absent.npy") == set()
+    ragged = ["rows.raw", "--dtype", "uint8", "--row-shape", "100"]
+    assert flags(*ragged) == {"--rows"}
+    result = on_cpu(*ragged, "--rows", "900", "--epochs", "1", "--step-ms", "0", "--verify")
+    has(result, dataset_rows=900, verified_rows=900)
+
+
 def check_overlap(result):
     for key in "overlap", "serial_overlap":
         runs = result[f"{key}_runs"]
@@ -138,6 +158,8 @@ def check_overlap(result):
         assert min(load, compute, both, runs["batches"]) > 0
         near(result[key], (load + compute - both) / min(load, compute))
     runs = result["overlap_runs"]
+    for key, total in runs.items():
+        near(total, sum(part[key] for part in result["overlap_rounds"]))
     near(result["stall_fraction"], max(1 - runs["compute_seconds"] / runs["both_seconds"], 0))
     near(result["step_ms"], 1000 * runs["compute_seconds"] / runs["batches"])
 
@@ -155,6 +177,13 @@ def _():
     assert not [word for word in [*result, result["bottleneck"]] if f"`{word}`" not in MANUAL]
 
 
+@tap.test("a longer run reports each of its rounds")
+def _():
+    result = on_cpu(*RAW, "--seconds", "1.1")
+    assert len(result["overlap_rounds"]) == 2
+    check_overlap(result)
+
+
 @tap.test("each order has its own ceiling")
 def _():
     for shuffle, kind in ("none", "sequential"), ("full", "random"), ("block", "sequential"):
@@ -164,6 +193,7 @@ def _():
         check_overlap(result)
     result = on_cpu(*RAW, *NO_STEP, "--io", "resident")
     has(result, io="resident", ceiling_kind="memcpy", read_amplification=0, overlap=None)
+    has(result, overlap_runs=None, overlap_rounds=None)
 
 
 @tap.test("whole epochs are timed and verified")

@@ -38,9 +38,36 @@ void complain(const char *format, ...)
     va_end(arguments);
 }
 
+/* The library's messages name options as C and Python do. */
+static void name_flags(const char *message)
+{
+    static const char *const options[][2] = {
+        {"batch_size", "batch"},
+        {"dtype", "dtype"},
+        {"format", "format"},
+        {"io", "io"},
+        {"key", "key"},
+        {"memory", "memory"},
+        {"offset", "offset"},
+        {"rows", "rows"},
+        {"row_shape", "row-shape"},
+    };
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        char named[32], assigned[32];
+        snprintf(named, sizeof named, "`%s`", options[i][0]);
+        snprintf(assigned, sizeof assigned, "%s=", options[i][0]);
+        if (strstr(message, named) || strstr(message, assigned))
+            complain("the flag for %s is --%s", named, options[i][1]);
+    }
+}
+
 int checked(int rc, const stl_error *err)
 {
-    return rc < 0 ? FAIL("%s", err->message) : rc;
+    if (rc >= 0)
+        return rc;
+    complain("%s", err->message);
+    name_flags(err->message);
+    return -1;
 }
 
 static bool progress_shown; /* under the lock of stderr */

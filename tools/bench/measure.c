@@ -2,10 +2,7 @@
 
 #include "serial.h"
 
-/* A disk's speed drifts from second to second, so runs that are compared take turns. But each
- * run's ends are uncertain by a batch or two, so more time makes rounds longer, not more. */
 #define ROUND_SECONDS 1.0
-#define MAX_ROUNDS 5
 #define TRACE_SECONDS 0.5
 
 static int open_ceilings(struct bench *bench, struct measurements *measured)
@@ -91,10 +88,7 @@ static int time_overlap(struct runner *runner, struct run_totals load, double se
     double compute;
     if (runner_run(runner, &plan, &both) < 0 || step_time(&bench->step, plan.batches, &compute) < 0)
         return -1;
-    runs->batches += plan.batches;
-    runs->load += load.seconds;
-    runs->compute += compute;
-    runs->both += both.seconds;
+    *runs = (struct overlap){plan.batches, load.seconds, compute, both.seconds};
     return 0;
 }
 
@@ -110,9 +104,10 @@ static int run_rounds(struct runner *runner, struct measurements *measured)
         add_totals(&measured->load, &load);
         if (round + 1 == measured->rounds && sample_ceilings(measured, seconds) < 0)
             return -1;
-        if (bench->options->step_seconds != 0 &&
-            time_overlap(runner, load, seconds, &measured->pipeline) < 0)
+        struct overlap *runs = &measured->pipeline_rounds[round];
+        if (bench->options->step_seconds != 0 && time_overlap(runner, load, seconds, runs) < 0)
             return -1;
+        overlap_add(&measured->pipeline, runs);
     }
     return 0;
 }

@@ -6,6 +6,10 @@
 #include "overlap.h"
 #include "run.h"
 
+/* A disk's speed drifts from second to second, so runs that are compared take turns. But each
+ * run's ends are uncertain by a batch or two, so more time makes rounds longer, not more. */
+#define MAX_ROUNDS 5
+
 struct measurements {
     unsigned rounds;
     bool from_creation;
@@ -13,7 +17,8 @@ struct measurements {
     struct run_totals load; /* loading alone, over all rounds */
     struct ceiling ceiling;
     struct ceiling sweep_ceiling; /* sequential reads, where the strategy is a sweep */
-    struct overlap pipeline;
+    struct overlap pipeline;      /* the sum of its rounds */
+    struct overlap pipeline_rounds[MAX_ROUNDS];
     struct overlap serial;
 };
 

@@ -18,6 +18,7 @@ static const char help[] =
     "  --dtype NAME           element type of raw or generated data, such as uint8\n"
     "  --row-shape N,...      shape of one such row (generated: 3,224,224)\n"
     "  --offset SIZE          where a raw file's rows begin\n"
+    "  --rows N               read only the first N rows of each FILE\n"
     "  --key NAME             the tensor in a safetensors or .npz file\n"
     "  --format NAME          format of the FILEs (detected); to generate, raw or npy (raw)\n"
     "  --size SIZE            how much to generate (2GiB)\n"
@@ -55,6 +56,7 @@ enum flag {
     FLAG_DTYPE = 256,
     FLAG_ROW_SHAPE,
     FLAG_OFFSET,
+    FLAG_ROWS,
     FLAG_KEY,
     FLAG_FORMAT,
     FLAG_SIZE,
@@ -83,6 +85,7 @@ static const struct option flags[] = {
     {"dtype", required_argument, NULL, FLAG_DTYPE},
     {"row-shape", required_argument, NULL, FLAG_ROW_SHAPE},
     {"offset", required_argument, NULL, FLAG_OFFSET},
+    {"rows", required_argument, NULL, FLAG_ROWS},
     {"key", required_argument, NULL, FLAG_KEY},
     {"format", required_argument, NULL, FLAG_FORMAT},
     {"size", required_argument, NULL, FLAG_SIZE},
@@ -227,6 +230,10 @@ static const char *take(struct options *options, int flag, const char *text)
         options->open.has_offset = 1;
         return unless(stl_parse_bytes(text, &options->open.offset, NULL) == 0,
                       "a size such as 16 or 4KiB");
+    case FLAG_ROWS:
+        options->open.rows = &options->rows;
+        options->open.rows_count = 1;
+        return unless(parse_count(text, 1, INT64_MAX, &options->rows), "a whole number above 0");
     case FLAG_KEY:
         options->open.key = text;
         break;
@@ -294,8 +301,8 @@ static int settle_generated(struct options *options)
 {
     static const uint64_t image[] = {3, 224, 224};
     stl_open_options *open = &options->open;
-    if (open->key)
-        return FAIL("--key needs a FILE");
+    if (open->key || open->rows)
+        return FAIL("--%s needs a FILE", open->key ? "key" : "rows");
     if (!open->dtype)
         open->dtype = STL_UINT8;
     if (!open->row_shape) {

@@ -11,6 +11,7 @@ struct options {
     size_t file_count; /* 0: generate a dataset */
     stl_open_options open;
     uint64_t row_shape[STL_MAX_RANK - 1];
+    uint64_t rows; /* of each file */
     uint64_t generated_bytes;
     const char *folder;
     stl_loader_options loader;

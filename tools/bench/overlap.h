@@ -12,6 +12,14 @@ struct overlap {
     double both;
 };
 
+static inline void overlap_add(struct overlap *sum, const struct overlap *runs)
+{
+    sum->batches += runs->batches;
+    sum->load += runs->load;
+    sum->compute += runs->compute;
+    sum->both += runs->both;
+}
+
 /* How much of the shorter activity hid behind the longer. Noise is not clamped away. */
 static inline double overlap_fraction(const struct overlap *runs)
 {

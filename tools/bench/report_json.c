@@ -33,15 +33,34 @@ static void put_flag(const char *key, bool value)
     fputs(value ? "true" : "false", stdout);
 }
 
-static void put_runs(const char *key, const struct overlap *runs)
+static void print_runs(const struct overlap *runs)
 {
-    put_key(key);
     if (runs->batches)
         printf("{\"batches\": %" PRIu64 ", \"load_seconds\": %.9g, \"compute_seconds\": %.9g, "
                "\"both_seconds\": %.9g}",
                runs->batches, runs->load, runs->compute, runs->both);
     else
         fputs("null", stdout);
+}
+
+static void put_runs(const char *key, const struct overlap *runs)
+{
+    put_key(key);
+    print_runs(runs);
+}
+
+static void put_rounds(const char *key, const struct measurements *measured)
+{
+    put_key(key);
+    if (!measured->pipeline.batches) {
+        fputs("null", stdout);
+        return;
+    }
+    for (unsigned round = 0; round < measured->rounds; round++) {
+        fputs(round ? ",\n    " : "[\n    ", stdout);
+        print_runs(&measured->pipeline_rounds[round]);
+    }
+    putchar(']');
 }
 
 static void put_setting(const struct figures *figures)
@@ -94,6 +113,7 @@ static void put_overlap(const struct figures *figures)
     put_real("load_ms", figures->load_ms);
     put_real("overlap", overlap_fraction(&measured->pipeline));
     put_runs("overlap_runs", &measured->pipeline);
+    put_rounds("overlap_rounds", measured);
     put_real("serial_overlap", overlap_fraction(&measured->serial));
     put_runs("serial_overlap_runs", &measured->serial);
     put_real("stall_fraction", stall_fraction(&measured->pipeline));

@@ -72,6 +72,21 @@ static void print_throughput(const struct figures *figures)
           measured->first_batch_seconds * 1e3);
 }
 
+static void print_rounds(const struct measurements *measured)
+{
+    double least = INFINITY, most = -INFINITY, quickest = INFINITY, slowest = 0;
+    for (unsigned round = 0; round < measured->rounds; round++) {
+        const struct overlap *runs = &measured->pipeline_rounds[round];
+        double load_ms = 1e3 * runs->load / (double)runs->batches;
+        least = fmin(least, overlap_fraction(runs));
+        most = fmax(most, overlap_fraction(runs));
+        quickest = fmin(quickest, load_ms);
+        slowest = fmax(slowest, load_ms);
+    }
+    entry("", "%.2f to %.2f in %u rounds, with loads of %.3g to %.3g ms", least, most,
+          measured->rounds, quickest, slowest);
+}
+
 static void print_overlap(const struct figures *figures)
 {
     const struct overlap *runs = &figures->measured->pipeline;
@@ -83,6 +98,8 @@ static void print_overlap(const struct figures *figures)
     entry("Overlap", "%.2f (load %.3g s, step %.3g s, both %.3g s); serial control %.2f",
           overlap_fraction(runs), runs->load, runs->compute, runs->both,
           overlap_fraction(&figures->measured->serial));
+    if (figures->measured->rounds > 1)
+        print_rounds(figures->measured);
     if (fmax(runs->load, runs->compute) > 10 * fmin(runs->load, runs->compute))
         entry("", "mostly noise, with a load and a step so unequal: go by the stall");
     entry("Stall", "%.1f%% of the time went to waiting for data", 100 * stall_fraction(runs));
