@@ -93,6 +93,9 @@ def _():
     for words, *args in [
         ('"--nonsense"', "--nonsense"),
         ('"-x"', "-x"),
+        ('unknown option "--verif"', "--verif"),
+        ('unknown option "--mem"', "rows.raw", "--mem", "1GiB"),
+        ('unknown option "--mem=1GiB"', "--cold", "--mem=1GiB"),
         ("--batch needs a value", "--batch"),
         ("--cold takes no value", "--cold=1"),
         ("--batch", "--batch", "0"),
@@ -147,7 +150,7 @@ def _():
     assert flags("absent.npy") == set()
     ragged = ["rows.raw", "--dtype", "uint8", "--row-shape", "100"]
     assert flags(*ragged) == {"--rows"}
-    result = on_cpu(*ragged, "--rows", "900", "--epochs", "1", "--step-ms", "0", "--verify")
+    result = on_cpu(*ragged, "--rows=900", "--epochs", "1", "--step-ms", "0", "--verify")
     has(result, dataset_rows=900, verified_rows=900)
 
 

@@ -108,6 +108,11 @@ stloader-info: name at least one file
 Usage: stloader-info [--json] FILE...
 EOF
 
+check "an abbreviated option" 2 plain.npy --js <<'EOF'
+stloader-info: unknown option "--js"
+Usage: stloader-info [--json] FILE...
+EOF
+
 check "an unknown option" 2 "--$odd" plain.npy <<'EOF'
 stloader-info: unknown option "--a\"\u001b\udcff\nb"
 Usage: stloader-info [--json] FILE...

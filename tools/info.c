@@ -259,7 +259,10 @@ int main(int argc, char **argv)
     };
     bool json = false;
     opterr = 0; /* getopt would print the argument unescaped */
-    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+    for (int option, index = -1; (option = getopt_long(argc, argv, "h", options, &index)) != -1;) {
+        /* A later release's options could make an abbreviation ambiguous. */
+        if (option >= OPTION_JSON && strcmp(argv[optind - 1] + 2, options[index].name) != 0)
+            return fail_usage("unknown option ", argv[optind - 1]);
         if (option == OPTION_JSON) {
             json = true;
         } else if (option == 'h' || option == OPTION_HELP) {

@@ -348,6 +348,19 @@ static enum parsed wrong_usage(void)
     return PARSED_WRONG;
 }
 
+/* getopt_long, but for abbreviations, which a later release's flags could make ambiguous. Sets
+ * `word` to the argument that named the flag. */
+static int next_flag(int argc, char **argv, const char **word)
+{
+    int index = -1;
+    int flag = getopt_long(argc, argv, ":h", flags, &index);
+    *word = argv[optind - 1 - (index >= 0 && optarg == argv[optind - 1])];
+    if (index < 0 || strcspn(*word + 2, "=") == strlen(flags[index].name))
+        return flag;
+    optopt = 0;
+    return '?';
+}
+
 enum parsed options_parse(struct options *options, int argc, char **argv)
 {
     *options = (struct options){
@@ -355,7 +368,8 @@ enum parsed options_parse(struct options *options, int argc, char **argv)
         .loader = {.size = sizeof options->loader, .shuffle = STL_SHUFFLE_FULL, .batch_size = 256},
         .step_seconds = STEP_AUTO,
     };
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+    const char *word;
+    for (int flag; (flag = next_flag(argc, argv, &word)) != -1;) {
         const char *wanted;
         if (flag == FLAG_HELP) {
             fputs(help, stdout);
@@ -370,8 +384,7 @@ enum parsed options_parse(struct options *options, int argc, char **argv)
         else if (flag == '?' && flag_name(optopt))
             complain("--%s takes no value", flag_name(optopt));
         else if (flag == '?')
-            complain("unknown option %s",
-                     QUOTED((optopt ? (char[]){'-', (char)optopt, 0} : argv[optind - 1])));
+            complain("unknown option %s", QUOTED((optopt ? (char[]){'-', (char)optopt, 0} : word)));
         else if ((wanted = take(options, flag, optarg)))
             complain("--%s takes %s, not %s", flag_name(flag), wanted, QUOTED(optarg));
         else
