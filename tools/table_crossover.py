@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Times an Adagrad step of HostEmbedding beside sparse nn.Embedding, on the GPU and on the CPU.
 
 The ids start, and the loss is computed, on the GPU if there is one. Prints Markdown.
