@@ -177,7 +177,8 @@ python_modules = \
 	python/stloader/_iterators.py python/stloader/_loader.py python/stloader/_open.py \
 	python/stloader/_optimizer.py python/stloader/_placement.py python/stloader/_probe.py \
 	python/stloader/_programs.py python/stloader/_streams.py python/stloader/_table.py \
-	python/stloader/errors.py python/stloader/py.typed python/stloader/torch.py
+	python/stloader/_warn.py python/stloader/errors.py python/stloader/py.typed \
+	python/stloader/torch.py
 
 python_package = python/site/stloader
 python_extension = $(python_package)/_core.abi3.so

@@ -74,6 +74,8 @@ def _():
     for fields in (), {}, ROWS, "a.npy", (rows, None):
         with refused(ValueError, "field"):
             stloader.Loader(fields, 2)
+    with refused(ValueError, "prefetch takes no batch_size"):
+        stloader.prefetch(rows, [[1]], batch_size=3)
     with refused(ValueError, "numpy"):
         stloader.Loader(rows, 2, framework="numpy", device="cuda")
     with refused(ValueError, "cupy"):

@@ -44,6 +44,36 @@ def _(device):
     same(read(stloader.open(saved("v.npy", values.view("V2"))).view("bfloat16"), device), values)
 
 
+@tap.test("shards in no fixed order are refused")
+def _():
+    paths = [saved(f"unordered-{name}.npy", numbered(2)) for name in "ab"]
+    for source in set(paths), frozenset(paths), paths[0].parent.glob("unordered-*.npy"):
+        with refused(TypeError, "any order", "sorted"):
+            stloader.open(source)
+    tap.equal(len(stloader.open(dict.fromkeys(paths).keys())), 4)
+
+
+@tap.test("a dtype that makes a header part of the data does not pass in silence")
+def _():
+    values = numbered(9, 4).astype("f4")
+    prefixes = np.full((9, 1), 4, "i4").view("f4")
+    for name, dtype, data, shape in [
+        ("labels-idx1-ubyte", "u1", struct.pack(">II", 0x801, 11) + bytes(11), (11,)),
+        ("v.fbin", "f4", struct.pack("<II", 9, 4) + values.tobytes(), (9, 4)),
+        ("v.fvecs", "f4", np.hstack([prefixes, values]).tobytes(), (9, 4)),
+    ]:
+        path, warning = written(name, data), f"has a header for {np.dtype(dtype)} of shape {shape}"
+        with support.warned(warning, warning):
+            same(read(stloader.open(path, dtype=dtype)), np.frombuffer(data, dtype))
+            stloader.open([path], dtype=dtype, rows=3)
+        with support.warned():
+            stloader.open(path, dtype=dtype, format="raw")
+            stloader.open(path, dtype=dtype, offset=0)
+    with support.warned():
+        stloader.open(written("plain.bin", values.tobytes()), dtype="f4")
+        stloader.open(saved("strong.npy", values), dtype="f4", rows=3)
+
+
 @tap.test("headers of any size, version and spelling")
 def _():
     values = numbered(3, 2)

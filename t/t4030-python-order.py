@@ -4,7 +4,6 @@
 import itertools
 import json
 import os
-import warnings
 from unittest import mock
 
 from lib import support, tap
@@ -104,9 +103,11 @@ def _():
     epochs = [lists(reference) for _ in range(6)]
     loader = counting(40, 10, shuffle=True)
     unused, first = iter(loader), iter(loader)
-    tap.equal((lists(unused), lists(first, 1)), ([], epochs[0][:1]))
+    with support.warned("ends early"):
+        tap.equal((lists(unused), lists(first, 1)), ([], epochs[0][:1]))
     tap.equal(lists(loader), epochs[1])
-    tap.equal(lists(first), [])
+    with support.warned("ends early"):
+        tap.equal((lists(first), lists(first)), ([], []))
     tap.equal(lists(loader, 4), epochs[2])  # all its batches, but not its end
     finished = iter(loader)
     tap.equal((lists(finished), lists(finished)), (epochs[3], []))
@@ -201,12 +202,36 @@ def _():
 def _():
     with refused(ValueError, "rank 1", "world_size"):
         iter(counting(40, 5, rank=1))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with support.warned("taken for rank 0", "loads every row"):
         iter(counting(40, 5, world_size=2))
         with mock.patch.dict(os.environ, WORLD_SIZE="4"):
             iter(counting(40, 5, rank=0))
-    tap.equal([str(w.message).split()[-2:] for w in caught], [["rank", "0"], ["every", "row"]])
+
+
+@tap.test("an epoch that a nested loop cuts short does not pass in silence")
+def _():
+    sampled = loader_on("cpu", stloader.open(np.arange(9)), batch_sampler=[[1], [2], [3]])
+    for loader in counting(40, 5), sampled:
+        with support.warned("ends early"):
+            tap.equal(len([next(iter(loader)) for _ in loader]), 1)
+        with support.warned():
+            left = iter(loader)
+            next(left)
+            finished = iter(loader)
+            tap.equal(len(list(finished)), len(loader))
+            iter(loader)
+            tap.equal(list(finished), [])
+
+
+@tap.test("a shuffle window smaller than a block does not pass in silence")
+def _():
+    with support.warned("holds 125 rows and a block 4000"):
+        counting(4000, 5, shuffle="block", shuffle_window=1000)
+    with support.warned():
+        counting(4000, 5, **BLOCKS)
+        counting(4000, 5, shuffle="block")
+        counting(4000, 5, shuffle="block", shuffle_window=32000)
+        counting(0, 5, shuffle="block")
 
 
 tap.done()

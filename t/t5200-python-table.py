@@ -202,7 +202,7 @@ def _():
     same(Table.load(tap.path("both.npz"), key="b").numpy(), ROWS)
     paths = [support.saved("part-2.npy", ROWS[:9]), support.saved("part-10.npy", ROWS[9:])]
     same(Table.load(tap.path("part-*.npy")).numpy(), ROWS)
-    same(Table.load(iter(paths), dtype="float16").numpy(), ROWS.astype(np.float16))
+    same(Table.load(paths, dtype="float16").numpy(), ROWS.astype(np.float16))
     with refused(FileNotFoundError, "absent"):
         Table.load(tap.path("absent"))
 

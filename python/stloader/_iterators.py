@@ -14,6 +14,7 @@ from stloader import _core
 from stloader._fields import Fields
 from stloader._frameworks import Framework, Tensors
 from stloader._ids import host_ids
+from stloader._warn import warn
 from stloader.errors import StateError
 
 _running: weakref.WeakSet[Pipeline] = weakref.WeakSet()
@@ -73,6 +74,7 @@ class Epoch(Iterator[Any]):
         self._pipeline = pipeline
         self.has_yielded = False
         self.ended = False
+        self.superseded = False  # ended by a later iterator, and its reader has not been told
 
     def __next__(self) -> Any:
         try:
@@ -99,6 +101,12 @@ class Epoch(Iterator[Any]):
                 return tensors
             if tensors is not None:
                 self.ended = True
+        if self.superseded:
+            self.superseded = False
+            warn(
+                "this epoch ends early, because iter() was called on its loader again: make a "
+                "second Loader for a nested loop"
+            )
         return ()
 
 

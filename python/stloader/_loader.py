@@ -16,6 +16,7 @@ from stloader._fields import Fields
 from stloader._frameworks import FRAMEWORKS
 from stloader._iterators import Epoch, Pipeline, SampledEpoch
 from stloader._placement import Device, Ranks, requested_device, settle_device
+from stloader._warn import warn
 from stloader.errors import Error, InvalidTypeError, InvalidValueError, StateError
 
 if TYPE_CHECKING:
@@ -111,7 +112,9 @@ class Loader:
         self._iterator: weakref.ref[Epoch] | None = None
         self._next_epoch: int | None = None  # set in mid-epoch, for the next iter
         self._last_answers: dict[str, Any] | None = None  # once closed
-        self._current_handle()
+        handle = self._current_handle()
+        if self._options["shuffle"] == _BLOCK_SHUFFLE:
+            _warn_of_narrow_window(json.loads(handle.save_state()))
 
     def _check_order(self) -> None:
         sampler = self._batch_sampler
@@ -170,10 +173,6 @@ class Loader:
         iterator = self._iterator() if self._iterator else None
         return None if iterator is None or iterator.ended else iterator
 
-    def _end_iterator(self) -> None:
-        if iterator := self._live_iterator():
-            iterator.ended = True
-
     def _move_to_chosen_epoch(self) -> None:
         if self._next_epoch is not None and not self._live_iterator():
             self._move(_core.Loader.set_epoch, self._next_epoch)
@@ -184,7 +183,8 @@ class Loader:
 
     def _iterate(self, ids_of: Callable[[Any], Any] | None) -> Epoch:
         pipeline = self._start()
-        self._end_iterator()
+        if earlier := self._live_iterator():
+            earlier.superseded = earlier.ended = True
         with pipeline.lock:
             self._move_to_chosen_epoch()
             pipeline.handle.begin_epoch()
@@ -247,7 +247,8 @@ class Loader:
         except (TypeError, ValueError):
             raise _arguments.wrong_type("state", "a dict from state_dict()", state) from None
         self._move(_core.Loader.load_state, text)
-        self._end_iterator()
+        if iterator := self._live_iterator():
+            iterator.ended = True
 
     def stats(self) -> dict[str, Any]:
         """Which I/O path is in use and why, and counters since the loader was made."""
@@ -327,6 +328,15 @@ def _shuffle_mode(shuffle: Any) -> int:
     raise InvalidValueError(f'shuffle must be False, True or "block", not {shuffle!r}')
 
 
+def _warn_of_narrow_window(state: dict[str, Any]) -> None:
+    block, window = state["block_rows"], state["window_rows"]
+    if window < block:
+        warn(
+            f"shuffle_window holds {window} rows and a block {block}, so a batch has only "
+            "neighbouring rows: both sizes are in bytes, and the window should hold many blocks"
+        )
+
+
 def _repeated(items: Iterable[Any]) -> Iterator[Any]:
     while True:
         empty = True
@@ -352,6 +362,9 @@ def prefetch(
         raise _arguments.wrong_type("ids", "a function from an item to its row ids", ids)
     if items is None or "batch_sampler" in loader_options:
         raise InvalidValueError("prefetch takes its ids from items, which must be an iterable")
+    for name in "batch_size", "shuffle", "drop_last":
+        if loader_options.get(name):
+            raise InvalidValueError(f"prefetch takes no {name}: each item's ids are one batch")
     loader = Loader(fields, batch_sampler=items, **loader_options)
 
     def pairs() -> Generator[tuple[Item, Any], None, None]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import glob
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stloader import _arguments, _core, _dtypes
 from stloader._array import Array
-from stloader.errors import InvalidValueError
+from stloader._warn import warn
+from stloader.errors import Error, InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,7 +20,7 @@ Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 
 
 def open(  # noqa: A001
-    source: Path | Iterable[Path] | NDArray[Any],
+    source: Path | Sequence[Path] | NDArray[Any],
     *,
     key: str | None = None,
     dtype: Any = None,
@@ -50,10 +51,11 @@ def open(  # noqa: A001
             if value is not None:
                 raise InvalidValueError(f"{name} is for files, and the source is a NumPy array")
         return _first_rows(_open_memory(numpy.asarray(source), dtype), counts)
-    return Array._make(
+    paths = _paths(source)
+    array = Array._make(
         _open_files,
         _folder(),
-        _paths(source),
+        paths,
         *_dtypes.stored_as(dtype),
         None if format is None else _arguments.text("format", format),
         None if key is None else _arguments.text("key", key),
@@ -61,6 +63,26 @@ def open(  # noqa: A001
         None if offset is None else _arguments.integer("offset", offset),
         counts,
     )
+    if dtype is not None and format is None and offset is None:
+        _warn_of_header(paths, dtype)
+    return array
+
+
+def _warn_of_header(paths: bytes | tuple[bytes, ...], dtype: Any) -> None:
+    """A dtype makes a file raw unless it has a strong magic, which IDX and vector files lack."""
+    try:
+        detected, typed = (
+            Array._make(_core.open_files, paths, *stored, None, None, None, None, None)
+            for stored in (_dtypes.stored_as(None), _dtypes.stored_as(dtype))
+        )
+    except Error:
+        return
+    if detected.nbytes != typed.nbytes:
+        first = os.fsdecode(paths[0] if isinstance(paths, tuple) else paths)
+        warn(
+            f"{first!r} has a header for {detected.dtype} of shape {detected.shape}, which dtype "
+            'makes part of the data: leave out dtype, or give format="raw" if that is meant'
+        )
 
 
 def _folder() -> bytes:
@@ -84,6 +106,12 @@ def _open_files(folder: bytes, paths: bytes | tuple[bytes, ...], *options: Any) 
 def _paths(source: object) -> bytes | tuple[bytes, ...]:
     if isinstance(source, (str, bytes, os.PathLike)):
         return _arguments.path("source", source)
+    if isinstance(source, (set, frozenset, Iterator)):
+        # Path.glob gives the folder's order, so images and labels would not line up.
+        raise InvalidTypeError(
+            f"source is a {type(source).__name__}, which may give the shards in any order: pass "
+            "the glob's pattern itself, or a list such as sorted(paths)"
+        )
     if isinstance(source, Iterable) and not hasattr(source, "shape"):
         return tuple(_arguments.path("each entry of source", path) for path in source)
     raise _arguments.wrong_type("source", "a path, a list of paths or a NumPy array", source)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 import sys
-import warnings
 from typing import Any, NamedTuple
 
 from stloader import _arguments, _core
 from stloader._frameworks import FRAMEWORKS, Framework
+from stloader._warn import warn
 from stloader.errors import DeviceError, InvalidValueError
 
 
@@ -64,7 +64,7 @@ def settle_device(requested: Device, framework: Framework) -> Device:
     try:
         _core.gpu_count()
     except DeviceError as error:
-        warnings.warn(f"stloader delivers on the CPU: {error}", RuntimeWarning, stacklevel=4)
+        warn(f"stloader delivers on the CPU: {error}")
         return Device("cpu")
     return Device("cuda", current)
 
@@ -84,8 +84,7 @@ def _launched(name: str) -> int:
 
 
 def _warn_of_ranks(fact: str, missing: str, result: str) -> None:
-    message = f"{fact}, but there is no process group and no {missing} argument, so {result}"
-    warnings.warn(message, RuntimeWarning, stacklevel=5)
+    warn(f"{fact}, but there is no process group and no {missing} argument, so {result}")
 
 
 class Ranks:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from stloader import _arguments, _buffers, _copying, _core, _dtypes, _open
@@ -140,7 +140,7 @@ class Table:
     @classmethod
     def load(
         cls,
-        path: _open.Path | Iterable[_open.Path],
+        path: _open.Path | Sequence[_open.Path],
         dtype: Any = None,
         *,
         location: str = "host",
@@ -152,8 +152,6 @@ class Table:
 
         Where the file's header names another dtype, the rows are converted to `dtype`.
         """
-        if isinstance(path, Iterable) and iter(path) is path:
-            path = list(path)
         try:  # without the dtype first, which would make a file with a weak header a raw one
             array = _open.open(path, **open_options)
         except InvalidValueError:

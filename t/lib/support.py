@@ -1,10 +1,12 @@
 """The package under test, and ways to compare its batches with NumPy's rows."""
 
+import contextlib
 import functools
 import os
 import subprocess
 import sys
 import textwrap
+import warnings
 
 from lib import tap
 
@@ -115,6 +117,18 @@ def same(got, expected, any_nan=False):
 
 def refused(builtin, *words):
     return tap.raises((stloader.Error, builtin), *words)
+
+
+@contextlib.contextmanager
+def warned(*phrases):
+    """Expects one warning for each phrase, which points at the caller's own code, and no other."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    assert len(caught) == len(phrases), [str(warning.message) for warning in caught]
+    for warning, phrase in zip(caught, phrases, strict=True):
+        assert phrase in str(warning.message), warning.message
+        assert not warning.filename.startswith(str(SITE)), warning.filename
 
 
 def numbered(rows, width=8):
