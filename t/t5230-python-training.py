@@ -41,6 +41,25 @@ for optimizer in training.OPTIMIZERS:
         compare(device, *optimizer, all_ids)
 
 
+@support.test_on_devices("with a GradScaler, steps match and an overflow is skipped")
+def _(device):
+    embedding, optimizer = ours = hosted(device, "SGD", {"lr": 0.1})
+    scaler = torch.amp.GradScaler(device, init_scale=1024)
+    for step, factor in (0, 1), (0, float("inf")), (1, 1):
+        scaler.scale(factor * loss_of(embedding, some_ids(step).to(device))).backward()
+        _, sums = embedding.gradient()
+        scale = scaler.get_scale()
+        finite = sums.div_(scale).isfinite().all()
+        if finite:
+            optimizer.step()
+        optimizer.zero_grad()
+        scaler.update(scale if finite else scale / 2)
+    theirs = plain(device, "SGD", {"lr": 0.1})
+    train(theirs, device, range(2), some_ids)
+    agree(ours, theirs, ROUNDING)
+    tap.equal(scaler.get_scale(), 512)
+
+
 @support.test_on_devices("with sparse, repeated ids, SGD, Adagrad and SparseAdam match")
 def _(device):
     for name, arguments in [
