@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "lib/dataset.h"
+#include "lib/usage.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define ROWS 131072
@@ -30,8 +31,10 @@ static bool set_cache(bool warm)
         posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     }
     posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    const long sectors = usage_sectors();
     const ssize_t got = preadv2(fd, &(struct iovec){buffer, 1}, 1, BYTES / 2, RWF_NOWAIT);
-    const bool as_wanted = warm ? got == 1 : got < 0 && errno == EAGAIN;
+    const bool as_wanted =
+        warm ? got == 1 : (got < 0 && errno == EAGAIN) || usage_sectors() > sectors;
     close(fd);
     return as_wanted;
 }

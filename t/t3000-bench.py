@@ -11,6 +11,7 @@ import math
 import os
 import pty
 import random
+import resource
 import signal
 import struct
 import subprocess
@@ -283,7 +284,10 @@ def _():
 def _():
     def is_cached(name):
         with open(name, "rb", buffering=0) as file, contextlib.suppress(OSError):
-            return os.preadv(file.fileno(), [bytearray(1)], 2**19, os.RWF_NOWAIT) == 1
+            # A prompt disk may answer before RWF_NOWAIT gives up.
+            sectors = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+            got = os.preadv(file.fileno(), [bytearray(1)], 2**19, os.RWF_NOWAIT)
+            return got == 1 and resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == sectors
         return False
 
     names = [write_npy(name, "|u1", (256, 4096), 1) for name in ("in.npy", "other.npy", "try.npy")]

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "lib/disk.h"
+#include "lib/usage.h"
 #include "lib/watch.h"
 #include "lib/ways.h"
 
@@ -262,6 +263,32 @@ static bool direct_reads_work(void)
     return direct;
 }
 
+static void test_prompt_disk(void)
+{
+    struct dataset cold = {.rows = 4096, .row_bytes = 4096};
+    disk = (struct disk){0};
+    if (!direct_reads_work())
+        return;
+    dataset_write(&cold);
+    char byte;
+    const int fd = open(cold.paths[0], O_RDONLY);
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    const long sectors = usage_sectors();
+    const bool counted = pread(fd, &byte, 1, 8 << 20) == 1 && usage_sectors() > sectors;
+    close(fd);
+
+    disk.prompt = true;
+    stl_loader *loader =
+        loader_over(cold.array, way_options(WAY_RANDOM, STL_IO_PREAD, STL_DEVICE_CPU));
+    if (counted)
+        tap_ok(loader_stats(loader).direct_files == 1,
+               "a disk that answers at once is not taken for the page cache");
+    else
+        tap_skip("page_cache", "the file is not evicted, or its reads are not counted");
+    stl_loader_destroy(loader);
+    dataset_remove(&cold);
+}
+
 int main(void)
 {
     gpu_open();
@@ -273,6 +300,7 @@ int main(void)
         for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
             try_fault(&faults[i]);
     }
+    test_prompt_disk();
     dataset_remove(&dataset);
     return tap_done();
 }

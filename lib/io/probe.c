@@ -1,6 +1,7 @@
 /* Asks the kernel how files are best read. */
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -76,7 +77,23 @@ int stl_file_prepare(struct stl_file *file, bool try_direct, stl_error *err)
     return untouched ? 0 : stl_source_check_header(file->source, err);
 }
 
-/* RWF_NOWAIT, because mincore lies and cachestat refuses on another user's file. */
+static long sectors_asked_by_thread(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_inblock : 0;
+}
+
+/* RWF_NOWAIT, because mincore lies and cachestat refuses on another user's file. It starts to read
+ * a missing page, and returns that too if the disk is done before the kernel looks again. */
+static bool reads_without_disk(int fd, uint64_t offset)
+{
+    char byte;
+    const struct iovec vector = {&byte, 1};
+    const long sectors = sectors_asked_by_thread();
+    return preadv2(fd, &vector, 1, (off_t)offset, RWF_NOWAIT) == 1 &&
+           sectors_asked_by_thread() == sectors;
+}
+
 static bool byte_is_cached(const struct stl_source *source, uint64_t offset)
 {
     int fd = stl_source_reopen(source, 0, NULL);
@@ -84,11 +101,9 @@ static bool byte_is_cached(const struct stl_source *source, uint64_t offset)
         return false;
     posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
     struct statfs system;
-    char byte;
-    const struct iovec vector = {&byte, 1};
     const bool cached = (fstatfs(fd, &system) == 0 &&
                          (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)) ||
-                        preadv2(fd, &vector, 1, (off_t)offset, RWF_NOWAIT) == 1;
+                        reads_without_disk(fd, offset);
     close(fd);
     return cached;
 }

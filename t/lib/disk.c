@@ -120,7 +120,9 @@ WRAP(int, fstatfs, (int fd, struct statfs *system))
 
 WRAP(ssize_t, preadv2, (int fd, const struct iovec *vector, int count, off_t offset, int flags))
 {
-    return disk.cached ? REAL(preadv2)(fd, vector, count, offset, flags & ~RWF_NOWAIT)
+    if (disk.cached)
+        return (ssize_t)vector->iov_len;
+    return disk.prompt ? REAL(preadv2)(fd, vector, count, offset, flags & ~RWF_NOWAIT)
                        : fail_with(EAGAIN);
 }
 

@@ -21,6 +21,7 @@ struct disk {
     /* Set while no loader runs. */
     struct disk_file files[DISK_FILES];
     bool cached;      /* what the page cache seems to say of every file */
+    bool prompt;      /* otherwise: a read is done before RWF_NOWAIT can give up on it */
     bool short_reads; /* most reads bring only a part */
     int hiccup;       /* an errno for a third of the reads, and of the entries into the ring */
 

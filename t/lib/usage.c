@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tap.h"
@@ -57,4 +58,10 @@ long usage_resident_bytes(void)
         return -1;
     return 1024 * (strtol(strchr(anonymous, ':') + 1, NULL, 10) +
                    strtol(strchr(shared, ':') + 1, NULL, 10));
+}
+
+long usage_sectors(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_inblock : 0;
 }

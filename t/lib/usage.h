@@ -11,6 +11,9 @@ long usage_descriptors(void);
 /* Anonymous and shared memory that is resident. */
 long usage_resident_bytes(void);
 
+/* Sectors that this thread has asked of a disk. Stays 0 where the kernel does not count them. */
+long usage_sectors(void);
+
 /* A sanitizer keeps freed memory and shadows the rest, so that figure then says nothing. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define SANITIZED true
