@@ -120,6 +120,8 @@ static void test_available_memory(void)
     put("sys/fs/cgroup/memory/memory.limit_in_bytes", "700000\n");
     put("sys/fs/cgroup/memory/memory.usage_in_bytes", "100000\n");
     tap_equal(stl_available_memory(root), 600000, "a container's limit under cgroup v1");
+    put("sys/fs/cgroup/memory/memory.stat", "cache 0\nhierarchical_memory_limit 500000\n");
+    tap_equal(stl_available_memory(root), 400000, "and that of a parent which it cannot see");
 }
 
 int main(void)

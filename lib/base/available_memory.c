@@ -10,19 +10,23 @@
 
 struct hierarchy {
     const char *mount;
-    const char *limits[2];
+    struct {
+        const char *file;
+        const char *key;
+    } limits[2];
     const char *usage;
     const char *cache[2]; /* keys of memory.stat: usage that the kernel can drop */
 };
 
 static const struct hierarchy version_2 = {"/sys/fs/cgroup",
-                                           {"memory.max", "memory.high"},
+                                           {{"memory.max", ""}, {"memory.high", ""}},
                                            "memory.current",
                                            {"inactive_file ", "active_file "}};
-static const struct hierarchy version_1 = {"/sys/fs/cgroup/memory",
-                                           {"memory.limit_in_bytes", "memory.limit_in_bytes"},
-                                           "memory.usage_in_bytes",
-                                           {"total_inactive_file ", "total_active_file "}};
+static const struct hierarchy version_1 = {
+    "/sys/fs/cgroup/memory",
+    {{"memory.limit_in_bytes", ""}, {"memory.stat", "hierarchical_memory_limit "}},
+    "memory.usage_in_bytes",
+    {"total_inactive_file ", "total_active_file "}};
 
 static FILE *open_in(const char *folder, const char *name)
 {
@@ -57,13 +61,15 @@ static uint64_t room_in_group(const struct hierarchy *hierarchy, const char *fol
     uint64_t limit = UINT64_MAX;
     uint64_t used = read_number(folder, hierarchy->usage, "", 0);
     for (size_t i = 0; i < 2; i++) {
-        limit = stl_min(limit, read_number(folder, hierarchy->limits[i], "", UINT64_MAX));
+        limit = stl_min(limit, read_number(folder, hierarchy->limits[i].file,
+                                           hierarchy->limits[i].key, UINT64_MAX));
         used = stl_sub_capped(used, read_number(folder, "memory.stat", hierarchy->cache[i], 0));
     }
     return stl_sub_capped(limit, used);
 }
 
-/* Looks at every ancestor. In a container only the mount's root exists, and it has the limit. */
+/* Looks at every ancestor. In a container only the mount's root exists, and only version 1 tells
+ * there of the limits above it. */
 static uint64_t room_in_hierarchy(const struct hierarchy *hierarchy, const char *root, char *group)
 {
     uint64_t room = UINT64_MAX;
