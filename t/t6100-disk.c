@@ -63,6 +63,13 @@ static bool is_interrupted(void)
     return rides_out(EINTR, false);
 }
 
+static bool is_cancelled(void)
+{
+    stl_loader_stats stats;
+    disk.cancelled = 5;
+    return reads_an_epoch(&stats) && disk.injected;
+}
+
 static bool is_told_to_try_again(void)
 {
     return rides_out(EAGAIN, true);
@@ -165,6 +172,11 @@ static bool never_stops_interrupting(void)
     return has_bad_byte(EAGAIN);
 }
 
+static bool never_gets_a_worker(void)
+{
+    return has_bad_byte(ECANCELED) && strstr(err.message, "limit on threads");
+}
+
 static bool is_truncated(void)
 {
     static uint8_t content[WAYS_ROWS * WAYS_ROW_BYTES];
@@ -218,6 +230,8 @@ static const struct fault {
     {"short reads are completed", has_short_reads, ANY_PATH},
     {"EINTR is tried again", is_interrupted, ANY_PATH},
     {"EAGAIN among short reads is tried again", is_told_to_try_again, ANY_PATH},
+    {"a read that the kernel cancels is tried again", is_cancelled, RING_PATHS},
+    {"one that it always cancels names the likely cause", never_gets_a_worker, RING_PATHS},
     {"each file gets the alignment that it states", states_alignments, DIRECT_PATHS},
     {"each file gets the alignment that it does not state", hides_alignments, DIRECT_PATHS},
     {"a file that does not open with O_DIRECT is buffered", refuses_to_open_direct, DIRECT_PATHS},
@@ -263,12 +277,31 @@ static bool direct_reads_work(void)
     return direct;
 }
 
+static void test_sparse_start(void)
+{
+    struct dataset sparse = {.rows = 100, .row_bytes = 701, .header = 1 << 18};
+    disk = (struct disk){0};
+    dataset_write(&sparse);
+    const int fd = open(sparse.paths[0], O_WRONLY);
+    const int rc = fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 1 << 18);
+    close(fd);
+    disk.files[0] =
+        (struct disk_file){.inode = inode_of(sparse.paths[0]), .alignment = 4096, .silent = true};
+    stl_loader *loader =
+        loader_over(sparse.array, way_options(WAY_RANDOM, STL_IO_PREAD, STL_DEVICE_CPU));
+    if (rc == 0)
+        tap_ok(epoch_is_right(loader, &sparse) && loader_stats(loader).direct_files == 1,
+               "a hole at a file's start does not hide its alignment");
+    else
+        tap_skip("holes", "the tests' folder has no sparse files");
+    stl_loader_destroy(loader);
+    dataset_remove(&sparse);
+}
+
 static void test_prompt_disk(void)
 {
     struct dataset cold = {.rows = 4096, .row_bytes = 4096};
     disk = (struct disk){0};
-    if (!direct_reads_work())
-        return;
     dataset_write(&cold);
     char byte;
     const int fd = open(cold.paths[0], O_RDONLY);
@@ -300,7 +333,11 @@ int main(void)
         for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
             try_fault(&faults[i]);
     }
-    test_prompt_disk();
+    disk = (struct disk){0};
+    if (direct_reads_work()) {
+        test_sparse_start();
+        test_prompt_disk();
+    }
     dataset_remove(&dataset);
     return tap_done();
 }

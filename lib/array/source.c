@@ -27,11 +27,36 @@ static int create(struct stl_source **out, const char *name, stl_error *err)
 /* Returns how many bytes there were. */
 static size_t read_head(int fd, uint8_t *head, size_t bytes)
 {
-    ssize_t got;
-    do
-        got = pread(fd, head, bytes, 0);
-    while (got < 0 && errno == EINTR);
-    return got < 0 ? 0 : (size_t)got;
+    size_t done = 0;
+    while (done < bytes) {
+        const ssize_t got = pread(fd, head + done, bytes - done, (off_t)done);
+        if (got > 0)
+            done += (size_t)got;
+        else if (got == 0 || errno != EINTR)
+            break;
+    }
+    return done;
+}
+
+static uint64_t nanoseconds(int64_t seconds, int64_t fraction)
+{
+    return (uint64_t)seconds * 1000000000 + (uint64_t)fraction;
+}
+
+static uint64_t time_of_change(const struct stat *status)
+{
+    return nanoseconds(status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
+}
+
+static uint64_t time_of_birth(int fd)
+{
+#ifdef STATX_BTIME
+    struct statx status;
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) == 0 && (status.stx_mask & STATX_BTIME))
+        return nanoseconds(status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+#endif
+    (void)fd;
+    return 0;
 }
 
 int stl_source_from_file(struct stl_source **out, const char *name, int fd, stl_error *err)
@@ -50,6 +75,7 @@ int stl_source_from_file(struct stl_source **out, const char *name, int fd, stl_
         stl_source_release(source);
         return rc;
     }
+    source->birth = time_of_birth(fd);
     source->bytes = (uint64_t)source->status.st_size;
     source->header_bytes = read_head(fd, source->head, sizeof source->head);
     *out = source;
@@ -88,16 +114,65 @@ void stl_source_release(struct stl_source *source)
     free(source);
 }
 
-static bool same_file(const struct stat *a, const struct stat *b)
+int stl_source_compare(const struct stl_source *a, const struct stl_source *b)
 {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+    if (stl_source_in_memory(a) != stl_source_in_memory(b))
+        return stl_source_in_memory(a) ? -1 : 1;
+    if (stl_source_in_memory(a))
+        return stl_compare((uintptr_t)a, (uintptr_t)b);
+    const uint64_t marks[][2] = {{a->status.st_dev, b->status.st_dev},
+                                 {a->status.st_ino, b->status.st_ino},
+                                 {a->birth, b->birth},
+                                 {time_of_change(&a->status), time_of_change(&b->status)},
+                                 {a->bytes, b->bytes}};
+    for (size_t i = 0; i < STL_COUNT_OF(marks); i++)
+        if (marks[i][0] != marks[i][1])
+            return stl_compare(marks[i][0], marks[i][1]);
+    /* Some file systems give two files one inode number. */
+    return strcmp(a->path, b->path);
 }
 
-bool stl_source_same(const struct stl_source *a, const struct stl_source *b)
+/* Whether the first `bytes` are as they were. A read's failure is left to those of the rows. */
+static bool head_is_kept(const struct stl_source *source, int fd, size_t bytes)
 {
-    if (stl_source_in_memory(a) || stl_source_in_memory(b))
-        return a == b;
-    return same_file(&a->status, &b->status) && a->bytes == b->bytes;
+    if (!bytes)
+        return true;
+    const int flags = fcntl(fd, F_GETFL);
+    fcntl(fd, F_SETFL, flags & ~O_DIRECT);
+    /* The kernel's read-ahead would make a cold file look cached. */
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    uint8_t head[sizeof source->head];
+    bytes = read_head(fd, head, bytes);
+    posix_fadvise(fd, 0, 0, POSIX_FADV_NORMAL);
+    fcntl(fd, F_SETFL, flags);
+    return memcmp(head, source->head, bytes) == 0;
+}
+
+/* Inode numbers settle nothing alone: ext4 gives a deleted file's to the next new one, and FUSE and
+ * SMB may give a file a new one whenever it is not open. */
+static int check_file(const struct stl_source *source, int fd, stl_error *err)
+{
+    const struct stat *then = &source->status;
+    struct stat now;
+    if (fstat(fd, &now) != 0)
+        return stl_fail_errno(err, errno, "cannot examine %s", QUOTED(source->name));
+    const uint64_t birth = source->birth ? time_of_birth(fd) : 0;
+    const bool renumbered = now.st_dev != then->st_dev || now.st_ino != then->st_ino;
+    const bool touched =
+        now.st_size != then->st_size || time_of_change(&now) != time_of_change(then);
+    if ((birth && birth != source->birth) ||
+        (renumbered && (touched || !head_is_kept(source, fd, sizeof source->head))))
+        return stl_fail(err, STL_ERROR_IO, ESTALE, "%s was replaced by another file after opening",
+                        QUOTED(source->name));
+    if (now.st_size < then->st_size)
+        return stl_fail(
+            err, STL_ERROR_IO, EIO,
+            "%s was truncated after opening: it had %jd bytes, and now ends at offset %jd",
+            QUOTED(source->name), (intmax_t)then->st_size, (intmax_t)now.st_size);
+    if (touched && !head_is_kept(source, fd, source->header_bytes))
+        return stl_fail(err, STL_ERROR_IO, ESTALE, "%s was rewritten after opening: open it again",
+                        QUOTED(source->name));
+    return 0;
 }
 
 int stl_source_reopen(const struct stl_source *source, int flags, stl_error *err)
@@ -108,45 +183,16 @@ int stl_source_reopen(const struct stl_source *source, int flags, stl_error *err
     while (fd < 0 && errno == EINTR);
     if (fd < 0)
         return stl_fail_errno(err, errno, "cannot open %s", QUOTED(source->name));
-
-    struct stat now;
-    int rc = fd;
-    if (fstat(fd, &now) != 0)
-        rc = stl_fail_errno(err, errno, "cannot examine %s", QUOTED(source->name));
-    else if (!same_file(&now, &source->status))
-        rc = stl_fail(err, STL_ERROR_IO, ESTALE, "%s was replaced by another file after opening",
-                      QUOTED(source->name));
-    else if (now.st_size < source->status.st_size)
-        rc =
-            stl_fail(err, STL_ERROR_IO, EIO,
-                     "%s was truncated after opening: it had %jd bytes, and now ends at offset %jd",
-                     QUOTED(source->name), (intmax_t)source->status.st_size, (intmax_t)now.st_size);
-    if (rc < 0)
-        close(fd);
-    return rc;
-}
-
-int stl_source_check_header(const struct stl_source *source, stl_error *err)
-{
-    int fd = source->header_bytes ? stl_source_reopen(source, 0, err) : 0;
-    if (fd < 0 || !source->header_bytes)
+    const int rc = check_file(source, fd, err);
+    if (rc == 0)
         return fd;
-    /* The kernel's read-ahead would make a cold file look cached. */
-    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
-    uint8_t head[sizeof source->head];
-    const size_t bytes = read_head(fd, head, source->header_bytes);
     close(fd);
-    if (memcmp(head, source->head, bytes) == 0)
-        return 0;
-    return stl_fail(err, STL_ERROR_IO, ESTALE, "%s was rewritten after opening: open it again",
-                    QUOTED(source->name));
+    return rc;
 }
 
 static int decode(struct stl_source *source, stl_error *err)
 {
-    int fd = stl_source_check_header(source, err);
-    if (fd == 0)
-        fd = stl_source_reopen(source, 0, err);
+    int fd = stl_source_reopen(source, 0, err);
     if (fd < 0)
         return fd;
     uint8_t *rows = malloc(stl_max(source->bytes, 1));

@@ -19,6 +19,7 @@ struct stl_source {
     char *name;         /* as the user wrote it, for messages */
     char *path;         /* absolute; NULL for the caller's memory */
     struct stat status; /* at opening */
+    uint64_t birth;     /* when the file was made, in nanoseconds; 0 if that is not told */
     uint64_t bytes;     /* of the file, of the memory, or of the decoded rows */
     struct stl_type type;
     uint8_t head[512];   /* the file's first bytes at opening, */
@@ -48,15 +49,12 @@ static inline bool stl_source_in_memory(const struct stl_source *source)
     return !source->path || source->decode;
 }
 
-/* Whether an offset means the same byte in both. */
-bool stl_source_same(const struct stl_source *a, const struct stl_source *b);
+/* An order in which two sources are equal only if an offset means the same byte in both. */
+int stl_source_compare(const struct stl_source *a, const struct stl_source *b);
 
 /* Opens the file again with further `flags`, and returns the descriptor. Refuses a file that has
- * been replaced or cut short. */
+ * been replaced or cut short, or whose header is no longer the one that was parsed. */
 int stl_source_reopen(const struct stl_source *source, int flags, stl_error *err);
-
-/* Refuses a file whose header is no longer the one that was parsed. */
-int stl_source_check_header(const struct stl_source *source, stl_error *err);
 
 /* Makes `data` valid for a source in memory, decoding it the first time. */
 int stl_source_load(struct stl_source *source, stl_error *err);

@@ -50,6 +50,12 @@ static inline uint64_t stl_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* As qsort wants it. */
+static inline int stl_compare(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
 static inline uint64_t stl_clamp(uint64_t value, uint64_t low, uint64_t high)
 {
     return stl_max(low, stl_min(value, high));

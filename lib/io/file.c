@@ -8,32 +8,14 @@
 #include "base/error.h"
 #include "base/math.h"
 
-static int compare_numbers(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
-/* An order in which sources that are the same are equal. */
-static int compare_sources(const struct stl_source *a, const struct stl_source *b)
-{
-    if (stl_source_in_memory(a) != stl_source_in_memory(b))
-        return stl_source_in_memory(a) ? -1 : 1;
-    if (stl_source_in_memory(a))
-        return compare_numbers((uintptr_t)a, (uintptr_t)b);
-    int order = compare_numbers(a->status.st_dev, b->status.st_dev);
-    if (!order)
-        order = compare_numbers(a->status.st_ino, b->status.st_ino);
-    return order ? order : compare_numbers(a->bytes, b->bytes);
-}
-
 static int compare_pointed(const void *a, const void *b)
 {
-    return compare_sources(*(struct stl_source *const *)a, *(struct stl_source *const *)b);
+    return stl_source_compare(*(struct stl_source *const *)a, *(struct stl_source *const *)b);
 }
 
 static int compare_with_file(const void *source, const void *file)
 {
-    return compare_sources(source, ((const struct stl_file *)file)->source);
+    return stl_source_compare(source, ((const struct stl_file *)file)->source);
 }
 
 int stl_files_init(struct stl_files *files, struct stl_source **sources, size_t count,
@@ -50,7 +32,7 @@ int stl_files_init(struct stl_files *files, struct stl_source **sources, size_t 
 
     qsort(sources, count, sizeof(struct stl_source *), compare_pointed);
     for (size_t i = 0; i < count; i++)
-        if (!i || !stl_source_same(sources[i - 1], sources[i]))
+        if (!i || stl_source_compare(sources[i - 1], sources[i]) != 0)
             files->all[files->count++] =
                 (struct stl_file){.source = sources[i], .alignment = 1, .fd = -1};
     return 0;

@@ -37,10 +37,12 @@ static int64_t tried_alignment(int fd, stl_error *err)
     int64_t result = stl_pages_map((void **)&pages, 2 * STL_PAGES_ALIGNMENT, err);
     if (result < 0)
         return result;
+    /* A hole may be read at any alignment. */
+    const off_t data = lseek(fd, 0, SEEK_DATA);
     for (uint64_t size = SECTOR; !result && size <= STL_PAGES_ALIGNMENT; size *= 2) {
         ssize_t got;
         do
-            got = pread(fd, pages + size, size, 0);
+            got = pread(fd, pages + size, size, data > 0 ? data - data % (off_t)size : 0);
         while (got < 0 && errno == EINTR);
         /* Any other failure is the reads' to report, with the rows that it concerns. */
         if (got >= 0 || errno != EINVAL)
@@ -59,10 +61,6 @@ int stl_file_prepare(struct stl_file *file, bool try_direct, stl_error *err)
         return stl_file_prepare(file, false, err);
     if (fd < 0)
         return fd;
-    struct stat now;
-    const struct timespec then = file->source->status.st_mtim;
-    const bool untouched = fstat(fd, &now) == 0 && now.st_size == file->source->status.st_size &&
-                           now.st_mtim.tv_sec == then.tv_sec && now.st_mtim.tv_nsec == then.tv_nsec;
     int64_t alignment = try_direct ? stated_alignment(fd) : 0;
     if (alignment < 0)
         alignment = tried_alignment(fd, err);
@@ -72,9 +70,7 @@ int stl_file_prepare(struct stl_file *file, bool try_direct, stl_error *err)
         file->direct = true;
         file->alignment = (uint64_t)alignment;
     }
-    if (alignment < 0)
-        return (int)alignment;
-    return untouched ? 0 : stl_source_check_header(file->source, err);
+    return alignment < 0 ? (int)alignment : 0;
 }
 
 static long sectors_asked_by_thread(void)

@@ -142,7 +142,8 @@ static int judge(struct stl_queue *queue, struct stl_flight *flight, stl_error *
     atomic_fetch_add_explicit(&queue->bytes_read, reached - flight->done, memory_order_relaxed);
     if (reached >= read->needed)
         return 1;
-    if (result < 0 && result != -EINTR && result != -EAGAIN)
+    /* io_uring cancels a read for which it cannot start a worker. */
+    if (result < 0 && result != -EINTR && result != -EAGAIN && result != -ECANCELED)
         return stl_fail_errno(err, (int)-result, "cannot read %s at offset %" PRIu64, QUOTED(name),
                               flight->transfer.offset);
 
@@ -160,8 +161,9 @@ static int judge(struct stl_queue *queue, struct stl_flight *flight, stl_error *
     if (flight->fruitless < MOST_FRUITLESS_ATTEMPTS)
         return 0;
     return stl_fail_errno(err, result < 0 ? (int)-result : EIO,
-                          "cannot read %s at offset %" PRIu64 " in %d attempts", QUOTED(name),
-                          flight->transfer.offset, MOST_FRUITLESS_ATTEMPTS);
+                          "cannot read %s at offset %" PRIu64 " in %d attempts%s", QUOTED(name),
+                          flight->transfer.offset, MOST_FRUITLESS_ATTEMPTS,
+                          result == -ECANCELED ? ", perhaps at a limit on threads" : "");
 }
 
 int stl_queue_run(struct stl_queue *queue, bool wait, stl_error *err)

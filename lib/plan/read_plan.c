@@ -10,7 +10,7 @@ static int compare_extents(const void *left, const void *right)
     const struct stl_extent *b = right;
     if (a->file != b->file)
         return a->file < b->file ? -1 : 1;
-    return (a->offset > b->offset) - (a->offset < b->offset);
+    return stl_compare(a->offset, b->offset);
 }
 
 static void sort_extents(struct stl_extent *extents, size_t count)

@@ -41,8 +41,9 @@ static bool runs_alongside(const stl_array *a, const stl_array *b, int64_t *orig
     for (size_t i = 0; i < a->shard_count; i++) {
         const struct stl_shard *x = &a->shards[i];
         const struct stl_shard *y = &b->shards[i];
-        if (!stl_source_same(x->source, y->source) || x->rows != y->rows || x->skip != y->skip ||
-            x->type->swapped != y->type->swapped || (int64_t)(y->base - x->base) != *origin)
+        if (stl_source_compare(x->source, y->source) != 0 || x->rows != y->rows ||
+            x->skip != y->skip || x->type->swapped != y->type->swapped ||
+            (int64_t)(y->base - x->base) != *origin)
             return false;
     }
     return true;

@@ -78,7 +78,7 @@ static int compare_ranges(const void *left, const void *right)
 {
     const struct stl_range *a = left;
     const struct stl_range *b = right;
-    return (a->first > b->first) - (a->first < b->first);
+    return stl_compare(a->first, b->first);
 }
 
 void stl_run_set_begin(struct stl_run_set *set, const struct stl_track *track,

@@ -50,11 +50,18 @@ static int inject(int error)
     return error;
 }
 
+/* As on ext4, which checks no alignment there. */
+static bool is_hole(int fd, uint64_t offset, uint32_t length)
+{
+    return lseek(fd, (off_t)offset, SEEK_DATA) >= (off_t)(offset + length);
+}
+
 /* Returns the errno that a read must fail with, or 0 after perhaps shortening it. */
 static int meddle(int fd, uint64_t address, uint64_t offset, uint32_t *length)
 {
     const uint32_t alignment = rules_of(fd).alignment;
-    if (alignment && fcntl(fd, F_GETFL) & O_DIRECT && (address | offset | *length) % alignment) {
+    if (alignment && fcntl(fd, F_GETFL) & O_DIRECT && (address | offset | *length) % alignment &&
+        !is_hole(fd, offset, *length)) {
         disk.misaligned++;
         return EINVAL;
     }
@@ -133,6 +140,14 @@ WRAP(ssize_t, pread, (int fd, void *buffer, size_t bytes, off_t offset))
     return error ? fail_with(error) : REAL(pread)(fd, buffer, length, offset);
 }
 
+static int meddle_in_ring(struct io_uring_sqe *entry)
+{
+    if (!disk.cancelled)
+        return meddle(entry->fd, entry->addr, entry->off, &entry->len);
+    disk.cancelled--;
+    return inject(ECANCELED);
+}
+
 struct verdict {
     uint64_t request;
     int error;
@@ -150,9 +165,7 @@ WRAP(int, io_uring_submit_and_wait, (struct io_uring * ring, unsigned wanted))
     size_t count = 0;
     for (unsigned i = ring->sq.sqe_head; i != ring->sq.sqe_tail; i++) {
         struct io_uring_sqe *entry = &ring->sq.sqes[i & *ring->sq.kring_mask];
-        const int error = entry->opcode == IORING_OP_NOP
-                              ? 0
-                              : meddle(entry->fd, entry->addr, entry->off, &entry->len);
+        const int error = entry->opcode == IORING_OP_NOP ? 0 : meddle_in_ring(entry);
         if (!error)
             continue;
         verdicts[count++] = (struct verdict){entry->user_data, error};

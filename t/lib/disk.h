@@ -24,6 +24,7 @@ struct disk {
     bool prompt;      /* otherwise: a read is done before RWF_NOWAIT can give up on it */
     bool short_reads; /* most reads bring only a part */
     int hiccup;       /* an errno for a third of the reads, and of the entries into the ring */
+    int cancelled;    /* how many of the ring's next reads give ECANCELED */
 
     /* Reads that cover this byte of this file fail with `bad_errno`, unless that is 0. */
     uint64_t bad_inode;
