@@ -1,5 +1,6 @@
 /* Where a table's values come from, and saving them. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
@@ -192,6 +193,30 @@ static void test_atomic_save(void)
     tap_ok(S_ISLNK(of_link.st_mode) && (of_file.st_mode & 0777) == 0640 &&
                file_holds(path, STL_FLOAT32, 2, 7, false),
            "saving keeps a symbolic link and the file's mode");
+    const char *dangling = tap_path("dangling.npy");
+    TAP_MUST(symlink("onward.npy", dangling) | symlink("atomic/new.npy", tap_path("onward.npy")),
+             NULL);
+    TAP_MUST(stl_table_save(table, dangling, &err), &err);
+    tap_ok(access(tap_path("atomic/new.npy"), F_OK) == 0 &&
+               file_holds(dangling, STL_FLOAT32, 2, 7, false),
+           "links are followed to a file that is not there yet");
+    if (chown(path, 1234, 4321) == 0) {
+        TAP_MUST(stl_table_save(table, path, &err), &err);
+        TAP_MUST(stat(path, &of_file), NULL);
+        tap_ok(of_file.st_uid == 1234 && of_file.st_gid == 4321, "the file keeps its owners");
+    } else {
+        tap_skip("root", "a file cannot be given away");
+    }
+    char handle[64];
+    const int unnamed = open(dangling, O_RDONLY);
+    snprintf(handle, sizeof handle, "/proc/self/fd/%d", unnamed);
+    TAP_MUST(unnamed | unlink(tap_path("atomic/new.npy")), NULL);
+    tap_fails(stl_table_save(table, handle, &err), &err, STL_ERROR_IO, "cannot save",
+              "a file without a name");
+    close(unnamed);
+    TAP_MUST(symlink("loop.npy", tap_path("loop.npy")), NULL);
+    tap_fails(stl_table_save(table, tap_path("loop.npy"), &err), &err, STL_ERROR_IO,
+              "loop.npy|symbolic links", "a link to itself");
     tap_fails(stl_table_save(table, tap_path("no\n/x.npy"), &err), &err, STL_ERROR_IO,
               "no\\n/x.npy|No such file", "a missing folder");
     tap_fails(stl_table_save(table, folder, &err), &err, STL_ERROR_IO, "no regular file",

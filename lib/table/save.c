@@ -14,6 +14,7 @@
 /* A whole page, so that the rows lie on sectors for direct reads. */
 #define HEADER_BYTES 4096
 #define PREAMBLE_BYTES 10
+#define MOST_LINKS 40
 #define STRETCH_BYTES (32 * STL_MIB)
 
 static void make_header(char *header, const stl_table *table)
@@ -79,14 +80,33 @@ struct destination {
     int folder_fd;
 };
 
+/* Writes where a chain of symbolic links ends, whether or not a file is there. The result has a
+ * slash. Returns an errno. */
+static int follow_links(char target[PATH_MAX], const char *path)
+{
+    if (snprintf(target, PATH_MAX, "%s%s", path[0] == '/' ? "/" : "./", path) >= PATH_MAX)
+        return ENAMETOOLONG;
+    for (int links = 0; links < MOST_LINKS; links++) {
+        char link[PATH_MAX];
+        const ssize_t length = readlink(target, link, sizeof link);
+        if (length <= 0)
+            return 0;
+        char *end = link[0] == '/' ? target + 1 : strrchr(target, '/') + 1;
+        if (end - target + length >= PATH_MAX)
+            return ENAMETOOLONG;
+        if (link[0] == '/')
+            target[0] = '/';
+        *(char *)mempcpy(end, link, (size_t)length) = '\0';
+    }
+    return ELOOP;
+}
+
 static int open_folder(struct destination *to, const char *path, stl_error *err)
 {
     /* A symbolic link stays one: its target is replaced. */
-    char resolved[PATH_MAX];
-    const char *target = realpath(path, resolved) ? resolved : path;
-    if (snprintf(to->folder, sizeof to->folder, "%s%s", target[0] == '/' ? "/" : "./", target) >=
-        (int)sizeof to->folder)
-        return stl_fail_errno(err, ENAMETOOLONG, "cannot save %s", QUOTED(path));
+    const int error = follow_links(to->folder, path);
+    if (error)
+        return stl_fail_errno(err, error, "cannot save %s", QUOTED(path));
     char *slash = strrchr(to->folder, '/');
     *slash = '\0';
     to->name = slash + 1;
@@ -105,6 +125,14 @@ static int open_draft(const struct destination *to, bool *named)
     *named = fd < 0;
     return *named ? openat(to->folder_fd, to->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)
                   : fd;
+}
+
+/* As far as it is allowed: only root may give a file away, but a member may give it to its group.
+ */
+static void keep_owners(int fd, const struct stat *earlier)
+{
+    if (fchown(fd, earlier->st_uid, earlier->st_gid) != 0)
+        (void)!fchown(fd, (uid_t)-1, earlier->st_gid);
 }
 
 static bool publish(const struct destination *to, int fd, bool named)
@@ -131,12 +159,16 @@ static int save(stl_table *table, const char *path, stl_error *err)
     if (!*to.name || (replaces && !S_ISREG(earlier.st_mode)))
         rc = stl_fail_errno(err, !*to.name || S_ISDIR(earlier.st_mode) ? EISDIR : EINVAL,
                             "cannot save %s, which is no regular file", QUOTED(path));
+    else if (!replaces && access(path, F_OK) == 0) /* a link in /proc to a pipe or a memfd */
+        rc = stl_fail_errno(err, EINVAL, "cannot save %s, which is in no folder", QUOTED(path));
     else if ((fd = open_draft(&to, &named)) < 0)
         rc = stl_fail_errno(err, errno, "cannot save %s", QUOTED(path));
     if (rc == 0 && replaces)
         fchmod(fd, earlier.st_mode & 0777);
     if (rc == 0 && (rc = write_table(table, fd, path, err)) == 0 && !publish(&to, fd, named))
         rc = stl_fail_errno(err, errno, "cannot save %s", QUOTED(path));
+    if (rc == 0 && replaces)
+        keep_owners(fd, &earlier);
     if (fd >= 0)
         close(fd);
     if (rc < 0 && fd >= 0)
