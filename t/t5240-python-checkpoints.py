@@ -2,14 +2,19 @@
 """Saving and resuming a HostEmbedding with its HostOptimizer."""
 
 import copy
+import errno
 import logging
+import os
 import pickle
 import resource
 import signal
+import stat
 import warnings
+from pathlib import Path
+from unittest import mock
 
 from lib import support, tap, training
-from lib.support import refused
+from lib.support import np, refused
 from lib.training import (
     COUNT,
     DIM,
@@ -103,6 +108,64 @@ def _():
         tap.equal(sorted(folder.iterdir()), files)
     resumed[1].load(folder)
     torch.testing.assert_close(training.everything(resumed), expected, rtol=0, atol=0)
+
+
+def saved_and_changed(folder):
+    pair = fresh("cpu", "Adam")
+    train(pair, "cpu", range(2), some_ids)
+    pair[1].save(folder)
+    train(pair, "cpu", range(2), some_ids)
+    return pair
+
+
+def assert_holds(folder, pair):
+    resumed = fresh("cpu", "Adam")
+    resumed[1].load(folder)
+    agree(resumed, pair, 0)
+    return resumed[1].param_groups[0]
+
+
+@tap.test("NumPy's scalars are saved as numbers, and what would not load is refused")
+def _():
+    folder = tap.path("settings")
+    pair = _, optimizer = saved_and_changed(folder)
+    optimizer.param_groups[0].update(lr=np.cos(0.5), betas=(np.float32(0.5), np.array(0.25)))
+    optimizer.save(folder)
+    optimizer.param_groups[0]["note"] = Path("runs")
+    with refused(ValueError, "weights_only"):
+        optimizer.save(folder)
+    group = assert_holds(folder, pair)
+    tap.equal((group["lr"], group["betas"]), (np.cos(0.5), (0.5, 0.25)))
+
+
+@tap.test("an exception just after the index is replaced leaves the new checkpoint whole")
+def _():
+    folder, replace = tap.path("signalled"), Path.replace
+    pair = saved_and_changed(folder)
+
+    def replace_and_raise(draft, index):
+        replace(draft, index)
+        raise ArithmeticError("from a signal's handler")
+
+    with mock.patch.object(Path, "replace", replace_and_raise), tap.raises(ArithmeticError):
+        pair[1].save(folder)
+    assert_holds(folder, pair)
+
+
+@tap.test("a folder that cannot be flushed is no obstacle")
+def _():
+    folder = tap.path("unflushed")
+    pair = saved_and_changed(folder)
+    count = len(list(folder.iterdir()))
+
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    with mock.patch.object(os, "fsync", fsync):
+        pair[1].save(folder)
+    tap.equal(len(list(folder.iterdir())), count)
+    assert_holds(folder, pair)
 
 
 @tap.test("a state that does not fit is refused, and changes nothing")
