@@ -104,6 +104,14 @@ static void test_rewritten(void)
     tap_fails(read_first(loader, array, noise() + 1), &err, STL_ERROR_IO,
               "rewritten.npy|open it again", "so is a file that has a new header");
 
+    const char *path = save_rows("backdated.npy", UNSIGNED, 1);
+    array = must_open(path, NULL);
+    loader = idle_loader(array);
+    let_clock_move();
+    set_time(save_rows("backdated.npy", SIGNED, 2), source_of(array, 0)->status.st_mtim);
+    tap_fails(read_first(loader, array, noise() + 1), &err, STL_ERROR_IO,
+              "backdated.npy|open it again", "even with its old time");
+
     array = must_open(save_rows("touched.npy", UNSIGNED, 1), NULL);
     loader = idle_loader(array);
     set_time(tap_path("touched.npy"), (struct timespec){1, 0});
@@ -135,7 +143,8 @@ static void test_equal_numbers(void)
     set_time(paths[1], status_of(paths[0]).st_mtim);
     stl_array *array;
     TAP_MUST(stl_array_open_shards(&array, paths, 2, NULL, &err), &err);
-    source_of(array, 1)->status.st_ino = source_of(array, 0)->status.st_ino;
+    source_of(array, 1)->status = source_of(array, 0)->status;
+    source_of(array, 1)->birth = source_of(array, 0)->birth;
     struct bytes expected = {0};
     put(&expected, noise() + 1, BYTES);
     put(&expected, noise() + 2, BYTES);
@@ -152,6 +161,11 @@ static void test_renumbered(void)
     source_of(array, 0)->status.st_ino++;
     source_of(array, 0)->status.st_dev++;
     tap_ok(read_first(loader, array, noise() + 1) == 1, "a file that only has new numbers is read");
+
+    array = must_open(path, NULL);
+    loader = idle_loader(array);
+    source_of(array, 0)->birth++;
+    tap_ok(read_first(loader, array, noise() + 1) == 1, "so is one that an overlay has copied up");
 
     for (int keeps_time = 0; keeps_time < 2; keeps_time++) {
         array = must_open(path, NULL);

@@ -154,8 +154,8 @@ int stl_array_from_stored(stl_array **out, const struct stl_stored *shards, size
                                 QUOTED(shards[i].source->name), QUOTED(shards->source->name));
         array->row_map.stride = row_stride;
         if (!shards[i].source->decode)
-            shards[i].source->header_bytes =
-                stl_min(shards[i].source->header_bytes, shards[i].offset);
+            shards[i].source->header_bytes = stl_min(
+                shards[i].source->header_bytes, shards[i].offset - shards[i].source->head_offset);
         add_shard(array, shards[i].source, shards[i].offset, shards[i].shape[0]);
     }
     if (rc == 0 && stl_array_elements_from(array, 1))

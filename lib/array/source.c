@@ -25,11 +25,12 @@ static int create(struct stl_source **out, const char *name, stl_error *err)
 }
 
 /* Returns how many bytes there were. */
-static size_t read_head(int fd, uint8_t *head, size_t bytes)
+static size_t read_head(const struct stl_source *source, int fd, uint8_t *head, size_t bytes)
 {
     size_t done = 0;
     while (done < bytes) {
-        const ssize_t got = pread(fd, head + done, bytes - done, (off_t)done);
+        const ssize_t got =
+            pread(fd, head + done, bytes - done, (off_t)(source->head_offset + done));
         if (got > 0)
             done += (size_t)got;
         else if (got == 0 || errno != EINTR)
@@ -38,14 +39,9 @@ static size_t read_head(int fd, uint8_t *head, size_t bytes)
     return done;
 }
 
-static uint64_t nanoseconds(int64_t seconds, int64_t fraction)
+static uint64_t nanoseconds(struct timespec time)
 {
-    return (uint64_t)seconds * 1000000000 + (uint64_t)fraction;
-}
-
-static uint64_t time_of_change(const struct stat *status)
-{
-    return nanoseconds(status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
 static uint64_t time_of_birth(int fd)
@@ -53,13 +49,14 @@ static uint64_t time_of_birth(int fd)
 #ifdef STATX_BTIME
     struct statx status;
     if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) == 0 && (status.stx_mask & STATX_BTIME))
-        return nanoseconds(status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+        return nanoseconds((struct timespec){status.stx_btime.tv_sec, status.stx_btime.tv_nsec});
 #endif
     (void)fd;
     return 0;
 }
 
-int stl_source_from_file(struct stl_source **out, const char *name, int fd, stl_error *err)
+int stl_source_from_file(struct stl_source **out, const char *name, int fd, uint64_t head_offset,
+                         stl_error *err)
 {
     struct stl_source *source;
     int rc = create(&source, name, err);
@@ -77,7 +74,8 @@ int stl_source_from_file(struct stl_source **out, const char *name, int fd, stl_
     }
     source->birth = time_of_birth(fd);
     source->bytes = (uint64_t)source->status.st_size;
-    source->header_bytes = read_head(fd, source->head, sizeof source->head);
+    source->head_offset = head_offset;
+    source->header_bytes = read_head(source, fd, source->head, sizeof source->head);
     *out = source;
     return 0;
 }
@@ -123,7 +121,8 @@ int stl_source_compare(const struct stl_source *a, const struct stl_source *b)
     const uint64_t marks[][2] = {{a->status.st_dev, b->status.st_dev},
                                  {a->status.st_ino, b->status.st_ino},
                                  {a->birth, b->birth},
-                                 {time_of_change(&a->status), time_of_change(&b->status)},
+                                 {nanoseconds(a->status.st_mtim), nanoseconds(b->status.st_mtim)},
+                                 {nanoseconds(a->status.st_ctim), nanoseconds(b->status.st_ctim)},
                                  {a->bytes, b->bytes}};
     for (size_t i = 0; i < STL_COUNT_OF(marks); i++)
         if (marks[i][0] != marks[i][1])
@@ -142,14 +141,15 @@ static bool head_is_kept(const struct stl_source *source, int fd, size_t bytes)
     /* The kernel's read-ahead would make a cold file look cached. */
     posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
     uint8_t head[sizeof source->head];
-    bytes = read_head(fd, head, bytes);
+    bytes = read_head(source, fd, head, bytes);
     posix_fadvise(fd, 0, 0, POSIX_FADV_NORMAL);
     fcntl(fd, F_SETFL, flags);
     return memcmp(head, source->head, bytes) == 0;
 }
 
 /* Inode numbers settle nothing alone: ext4 gives a deleted file's to the next new one, and FUSE and
- * SMB may give a file a new one whenever it is not open. */
+ * SMB may give a file a new one whenever it is not open. Nor do births: overlayfs copies a file
+ * when it is opened for writing. */
 static int check_file(const struct stl_source *source, int fd, stl_error *err)
 {
     const struct stat *then = &source->status;
@@ -157,11 +157,12 @@ static int check_file(const struct stl_source *source, int fd, stl_error *err)
     if (fstat(fd, &now) != 0)
         return stl_fail_errno(err, errno, "cannot examine %s", QUOTED(source->name));
     const uint64_t birth = source->birth ? time_of_birth(fd) : 0;
-    const bool renumbered = now.st_dev != then->st_dev || now.st_ino != then->st_ino;
-    const bool touched =
-        now.st_size != then->st_size || time_of_change(&now) != time_of_change(then);
-    if ((birth && birth != source->birth) ||
-        (renumbered && (touched || !head_is_kept(source, fd, sizeof source->head))))
+    const bool seems_new = now.st_dev != then->st_dev || now.st_ino != then->st_ino ||
+                           (birth && birth != source->birth);
+    const bool written =
+        now.st_size != then->st_size || nanoseconds(now.st_mtim) != nanoseconds(then->st_mtim);
+    const bool touched = written || nanoseconds(now.st_ctim) != nanoseconds(then->st_ctim);
+    if (seems_new && (written || !head_is_kept(source, fd, sizeof source->head)))
         return stl_fail(err, STL_ERROR_IO, ESTALE, "%s was replaced by another file after opening",
                         QUOTED(source->name));
     if (now.st_size < then->st_size)

@@ -22,8 +22,9 @@ struct stl_source {
     uint64_t birth;     /* when the file was made, in nanoseconds; 0 if that is not told */
     uint64_t bytes;     /* of the file, of the memory, or of the decoded rows */
     struct stl_type type;
-    uint8_t head[512];   /* the file's first bytes at opening, */
-    size_t header_bytes; /* and how many of them say what the rows are */
+    uint64_t head_offset; /* 0, or where a zip member begins */
+    uint8_t head[512];    /* the bytes there at opening, */
+    size_t header_bytes;  /* and how many of them say what the rows are */
 
     stl_decode_fn decode; /* NULL where rows are read in place */
     void *decode_context; /* owned; freed by free() */
@@ -37,7 +38,8 @@ struct stl_source {
 
 /* A source for the file that is open at `fd`. The caller fills in the type, and for a file that
  * needs decoding `bytes` and the decode members. */
-int stl_source_from_file(struct stl_source **out, const char *name, int fd, stl_error *err);
+int stl_source_from_file(struct stl_source **out, const char *name, int fd, uint64_t head_offset,
+                         stl_error *err);
 int stl_source_from_memory(struct stl_source **out, const void *data, uint64_t bytes,
                            stl_error *err);
 

@@ -71,7 +71,8 @@ static int keep_shard(void *context, const struct stl_scan *scan, struct stl_ten
     if (tensor->refusal.code)
         return 0;
 
-    int rc = stl_source_from_file(&shard->source, scan->name, scan->stream.fd, err);
+    int rc = stl_source_from_file(&shard->source, scan->name, scan->stream.fd,
+                                  layout->extent.offset, err);
     if (rc < 0)
         return rc;
     shard->source->type = tensor->type;
