@@ -2,9 +2,11 @@
 """Importing, the errors, and the refusal of wrong arguments."""
 
 import collections
+import copy
 import errno
 import os
 import pickle
+import time
 
 from lib import support, tap
 from lib.support import loader_on, np, numbered, refused, same, stloader
@@ -227,6 +229,31 @@ def _():
     np.save(path, np.ones((4, 2), "f8"))
     with refused(OSError, "again.npy", "open it again"):
         support.read(array)
+
+
+@tap.test("so is a later member of a .npz")
+def _():
+    path, first = tap.path("again.npz"), np.zeros(500)
+    np.savez(path, first=first, second=np.ones(4, "f4"))
+    array = stloader.open(path, key="second")
+    time.sleep(0.03)  # for the clock of the file's times to move
+    np.savez(path, first=first, second=np.ones(4, "i4"))
+    with refused(OSError, "again.npz", "open it again"):
+        support.read(array)
+
+
+@tap.test("a copy keeps the index, and a shallow one the file, that the original had")
+def _():
+    column = np.array(0)
+    view = stloader.open(ROWS)[column:, column]
+    column += 1
+    same(support.read(pickle.loads(pickle.dumps(view))), ROWS[:, 0])
+    link = tap.path("current.npy")
+    link.symlink_to(support.saved("v1.npy", ROWS))
+    array = stloader.open(link)
+    link.unlink()
+    link.symlink_to(support.saved("v2.npy", ROWS + 1))
+    same(support.read(copy.copy(array)), ROWS)
 
 
 tap.done()

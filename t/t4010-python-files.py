@@ -69,7 +69,11 @@ def _():
         with support.warned():
             stloader.open(path, dtype=dtype, format="raw")
             stloader.open(path, dtype=dtype, offset=0)
+        cut = written(f"cut-{name}", data[:-4])
+        with support.warned("is read as raw data"):
+            stloader.open(cut, dtype=dtype)
     with support.warned():
+        stloader.open(written("empty.bin", b""), dtype="f4")
         stloader.open(written("plain.bin", values.tobytes()), dtype="f4")
         stloader.open(saved("strong.npy", values), dtype="f4", rows=3)
 

@@ -4,6 +4,7 @@
 import copy
 import gc
 import pickle
+import struct
 import threading
 
 from lib import support, tap
@@ -205,6 +206,34 @@ def _():
     same(Table.load(paths, dtype="float16").numpy(), ROWS.astype(np.float16))
     with refused(FileNotFoundError, "absent"):
         Table.load(tap.path("absent"))
+
+
+@tap.test("a dtype neither turns a damaged file into raw rows, nor renames other bits")
+def _():
+    cut = tap.path("cut.fbin")
+    cut.write_bytes(struct.pack("<II", 100, 12) + ROWS.tobytes())
+    with refused(ValueError, "cut short"):
+        Table.load(cut, "float32")
+    same(Table.load(cut, "float32", offset=8).numpy(), ROWS.ravel())
+    tap.path("pickle-like").write_bytes(b"\x80\x04\x95\x00" * 9)
+    tap.equal(Table.load(tap.path("pickle-like"), "int32").shape, (9,))
+
+    halves = ROWS.astype(support.numpy_dtype("bfloat16"))
+    path = support.saved("opaque.npy", halves.view("V2"))
+    same(Table.load(path, "bfloat16").numpy(), halves)
+    with refused(ValueError, "opaque", "view"):
+        Table.load(path, "float16")
+    with refused(ValueError, "opaque", "view"):
+        Table.from_array(np.zeros(3, "V1"), "float8_e4m3fn")
+
+
+@tap.test("a table takes its own rows, transposed")
+def _():
+    square = np.arange(2100 * 2100, dtype=np.float32).reshape(2100, 2100)  # over one stretch
+    for view_of in np.asarray, torch.from_numpy:
+        table = Table.from_array(square, device="cpu")
+        table.copy_from(view_of(table.numpy()).T)
+        same(table.numpy(), square.T)
 
 
 @support.test_on_devices("a view is live and writable, and outlives its table")

@@ -158,8 +158,8 @@ static int as_numbers(stl_array **out, const stl_array *array, stl_dtype dtype, 
     if (named && stl_dtype_bytes(named) == stl_array_item_bytes(array) &&
         !stl_array_member_name(array, 1))
         stored = named;
-    else if (stored == STL_VOID && stl_dtype_bytes(dtype) == stl_array_item_bytes(array))
-        stored = dtype;
+    else if (stored == STL_VOID && dtype == STL_BFLOAT16 && stl_array_item_bytes(array) == 2)
+        stored = dtype; /* as numpy.save writes it; a single opaque byte could be many types */
     if (!stl_dtype_is_loadable(stored))
         return stl_array_check_loadable(array, err);
     stl_array *numbers;

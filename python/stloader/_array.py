@@ -29,6 +29,9 @@ class Array:
         self._recipe = (function, *args)
         return self
 
+    def __copy__(self) -> Array:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Array._remake, (self.shape, self.dtype, *self._recipe)
 
@@ -94,7 +97,9 @@ class Array:
         """NumPy's basic indexing, or a member of a structured dtype by name."""
         if isinstance(index, str):
             return Array._make(_core.Array.member, self, _arguments.text("a member's name", index))
-        return Array._make(_indexing.apply, self, index)
+        view = Array._make(_indexing.apply, self, index)
+        view._recipe = (_indexing.apply, self, _indexing.frozen(index))
+        return view
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
         """Reshapes rows, splits them, or joins them within a shard. One length may be -1."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -68,6 +69,12 @@ def from_files(table: Calls, array: Array) -> None:
             _write(table, start, _buffers.of_rows("source", rows))
 
 
+def _lies_in(table: Calls, tensor: Any) -> bool:
+    """Sparse tensors have no address, and are refused later."""
+    dense = tensor.layout is sys.modules["torch"].strided
+    return dense and bool(0 <= tensor.data_ptr() - table.rows.address < table.rows.nbytes)
+
+
 def from_tensor(table: Calls, tensor: Any) -> None:
     """Any framework's array of the table's shape."""
     if _buffers.kind_of(tensor) == "dlpack":  # which cannot be sliced
@@ -75,6 +82,9 @@ def from_tensor(table: Calls, tensor: Any) -> None:
         for start, stop in _stretches(table):
             _write(table, start, _part(whole, start, stop))
         return
+    if _buffers.kind_of(tensor) == "torch" and _lies_in(table, tensor):
+        table.wait()
+        tensor = tensor.clone()  # later stretches would read what earlier ones wrote
     for start, stop in _stretches(table):
         rows = _buffers.of_rows("source", tensor[start:stop])
         if rows.gpu not in (None, table.gpu):

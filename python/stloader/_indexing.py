@@ -34,6 +34,15 @@ def apply(array: _core.Array, index: Any) -> _core.Array:
     return array if array.shape == tuple(shape) else array.reshape(tuple(shape))
 
 
+def frozen(index: Any) -> Any:
+    """A valid index with Python's integers, since a counter in a tensor may change later."""
+    if isinstance(index, tuple):
+        return tuple(map(frozen, index))
+    if isinstance(index, slice):
+        return slice(*frozen((index.start, index.stop, index.step)))
+    return index if index is None or index is Ellipsis else operator.index(index)
+
+
 def _one_entry_per_axis(index: Any, shape: tuple[int, ...]) -> list[Any]:
     entries = list(index) if isinstance(index, tuple) else [index]
     ellipses = [at for at, entry in enumerate(entries) if entry is Ellipsis]

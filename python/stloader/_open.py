@@ -68,17 +68,32 @@ def open(  # noqa: A001
     return array
 
 
+def may_be_raw(refusal: Error) -> bool:
+    """Whether the library, given no dtype, suggests one. If not, it found a damaged format."""
+    return "`dtype`" in str(refusal)
+
+
 def _warn_of_header(paths: bytes | tuple[bytes, ...], dtype: Any) -> None:
     """A dtype makes a file raw unless it has a strong magic, which IDX and vector files lack."""
+
+    def opened(dtype: Any) -> Array:
+        return Array._make(_core.open_files, paths, *_dtypes.stored_as(dtype), *[None] * 5)
+
     try:
-        detected, typed = (
-            Array._make(_core.open_files, paths, *stored, None, None, None, None, None)
-            for stored in (_dtypes.stored_as(None), _dtypes.stored_as(dtype))
-        )
+        typed = opened(dtype)
     except Error:
         return
+    first = os.fsdecode(paths[0] if isinstance(paths, tuple) else paths)
+    try:
+        detected = opened(None)
+    except Error as refusal:
+        if not may_be_raw(refusal) and "is empty (0 bytes)" not in str(refusal):
+            warn(
+                f'{first!r} is read as raw data: give format="raw" if that is meant. Without '
+                f"dtype, {refusal}"
+            )
+        return
     if detected.nbytes != typed.nbytes:
-        first = os.fsdecode(paths[0] if isinstance(paths, tuple) else paths)
         warn(
             f"{first!r} has a header for {detected.dtype} of shape {detected.shape}, which dtype "
             'makes part of the data: leave out dtype, or give format="raw" if that is meant'

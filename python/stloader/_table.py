@@ -154,8 +154,8 @@ class Table:
         """
         try:  # without the dtype first, which would make a file with a weak header a raw one
             array = _open.open(path, **open_options)
-        except InvalidValueError:
-            if dtype is None:
+        except InvalidValueError as refusal:
+            if dtype is None or not _open.may_be_raw(refusal):
                 raise
             array, dtype = _open.open(path, dtype=dtype, **open_options), None
         return cls.from_array(array, dtype, location=location, device=device, framework=framework)
