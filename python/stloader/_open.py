@@ -76,24 +76,25 @@ def may_be_raw(refusal: Error) -> bool:
 def _warn_of_header(paths: bytes | tuple[bytes, ...], dtype: Any) -> None:
     """A dtype makes a file raw unless it has a strong magic, which IDX and vector files lack."""
 
-    def opened(dtype: Any) -> Array:
-        return Array._make(_core.open_files, paths, *_dtypes.stored_as(dtype), *[None] * 5)
+    def opened(dtype: Any) -> Array | Error:
+        try:
+            return Array._make(_core.open_files, paths, *_dtypes.stored_as(dtype), *[None] * 5)
+        except Error as refusal:
+            return refusal
 
-    try:
-        typed = opened(dtype)
-    except Error:
+    detected = opened(None)
+    if isinstance(detected, Error) and (may_be_raw(detected) or "(0 bytes)" in str(detected)):
+        return
+    typed = opened(dtype)
+    if isinstance(typed, Error):
         return
     first = os.fsdecode(paths[0] if isinstance(paths, tuple) else paths)
-    try:
-        detected = opened(None)
-    except Error as refusal:
-        if not may_be_raw(refusal) and "is empty (0 bytes)" not in str(refusal):
-            warn(
-                f'{first!r} is read as raw data: give format="raw" if that is meant. Without '
-                f"dtype, {refusal}"
-            )
-        return
-    if detected.nbytes != typed.nbytes:
+    if isinstance(detected, Error):
+        warn(
+            f'{first!r} is read as raw data: give format="raw" if that is meant. Without dtype, '
+            f"{detected}"
+        )
+    elif detected.nbytes != typed.nbytes:
         warn(
             f"{first!r} has a header for {detected.dtype} of shape {detected.shape}, which dtype "
             'makes part of the data: leave out dtype, or give format="raw" if that is meant'
