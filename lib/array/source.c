@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "base/system.h"
 
 static int create(struct stl_source **out, const char *name, stl_error *err)
 {
@@ -39,17 +40,12 @@ static size_t read_head(const struct stl_source *source, int fd, uint8_t *head, 
     return done;
 }
 
-static uint64_t nanoseconds(struct timespec time)
-{
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
-}
-
 static uint64_t time_of_birth(int fd)
 {
 #ifdef STATX_BTIME
     struct statx status;
     if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) == 0 && (status.stx_mask & STATX_BTIME))
-        return nanoseconds((struct timespec){status.stx_btime.tv_sec, status.stx_btime.tv_nsec});
+        return stl_time_ns((struct timespec){status.stx_btime.tv_sec, status.stx_btime.tv_nsec});
 #endif
     (void)fd;
     return 0;
@@ -121,8 +117,8 @@ int stl_source_compare(const struct stl_source *a, const struct stl_source *b)
     const uint64_t marks[][2] = {{a->status.st_dev, b->status.st_dev},
                                  {a->status.st_ino, b->status.st_ino},
                                  {a->birth, b->birth},
-                                 {nanoseconds(a->status.st_mtim), nanoseconds(b->status.st_mtim)},
-                                 {nanoseconds(a->status.st_ctim), nanoseconds(b->status.st_ctim)},
+                                 {stl_time_ns(a->status.st_mtim), stl_time_ns(b->status.st_mtim)},
+                                 {stl_time_ns(a->status.st_ctim), stl_time_ns(b->status.st_ctim)},
                                  {a->bytes, b->bytes}};
     for (size_t i = 0; i < STL_COUNT_OF(marks); i++)
         if (marks[i][0] != marks[i][1])
@@ -160,8 +156,8 @@ static int check_file(const struct stl_source *source, int fd, stl_error *err)
     const bool seems_new = now.st_dev != then->st_dev || now.st_ino != then->st_ino ||
                            (birth && birth != source->birth);
     const bool written =
-        now.st_size != then->st_size || nanoseconds(now.st_mtim) != nanoseconds(then->st_mtim);
-    const bool touched = written || nanoseconds(now.st_ctim) != nanoseconds(then->st_ctim);
+        now.st_size != then->st_size || stl_time_ns(now.st_mtim) != stl_time_ns(then->st_mtim);
+    const bool touched = written || stl_time_ns(now.st_ctim) != stl_time_ns(then->st_ctim);
     if (seems_new && (written || !head_is_kept(source, fd, sizeof source->head)))
         return stl_fail(err, STL_ERROR_IO, ESTALE, "%s was replaced by another file after opening",
                         QUOTED(source->name));

@@ -10,14 +10,13 @@
 #include "base/error.h"
 #include "base/math.h"
 
-#define NS_PER_SECOND UINT64_C(1000000000)
 #define HUGE_PAGE (2 * STL_MIB)
 
 uint64_t stl_now_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+    return stl_time_ns(now);
 }
 
 struct errand {
@@ -67,8 +66,8 @@ void stl_cond_init(pthread_cond_t *cond)
 
 void stl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline_ns)
 {
-    const struct timespec deadline = {(time_t)(deadline_ns / NS_PER_SECOND),
-                                      (long)(deadline_ns % NS_PER_SECOND)};
+    const struct timespec deadline = {(time_t)(deadline_ns / STL_NS_PER_SECOND),
+                                      (long)(deadline_ns % STL_NS_PER_SECOND)};
     pthread_cond_timedwait(cond, lock, &deadline);
 }
 

@@ -4,11 +4,19 @@
 
 #include <pthread.h>
 #include <sys/types.h>
+#include <time.h>
 
 #include "stloader.h"
 
 /* Memory from stl_pages_map is aligned to this, and so suits any direct read. */
 #define STL_PAGES_ALIGNMENT (UINT64_C(64) << 10)
+
+#define STL_NS_PER_SECOND UINT64_C(1000000000)
+
+static inline uint64_t stl_time_ns(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * STL_NS_PER_SECOND + (uint64_t)time.tv_nsec;
+}
 
 uint64_t stl_now_ns(void);
 

@@ -38,11 +38,12 @@ static int64_t tried_alignment(int fd, stl_error *err)
     if (result < 0)
         return result;
     /* A hole may be read at any alignment. */
-    const off_t data = lseek(fd, 0, SEEK_DATA);
+    const off_t found = lseek(fd, 0, SEEK_DATA);
+    const uint64_t data = found > 0 ? (uint64_t)found : 0;
     for (uint64_t size = SECTOR; !result && size <= STL_PAGES_ALIGNMENT; size *= 2) {
         ssize_t got;
         do
-            got = pread(fd, pages + size, size, data > 0 ? data - data % (off_t)size : 0);
+            got = pread(fd, pages + size, size, (off_t)stl_align_down(data, size));
         while (got < 0 && errno == EINTR);
         /* Any other failure is the reads' to report, with the rows that it concerns. */
         if (got >= 0 || errno != EINVAL)
