@@ -105,6 +105,7 @@ libinternal_la_SOURCES = \
 	lib/table/call.c \
 	lib/table/fill.c \
 	lib/table/host_table.c lib/table/host_table.h \
+	lib/table/pack_rows.c \
 	lib/table/packer.c lib/table/packer.h \
 	lib/table/save.c \
 	lib/table/table.c lib/table/table.h \
@@ -203,7 +204,8 @@ $(python_package)/py.typed: $(python_modules)
 check_DATA = $(python_extension) $(python_package)/py.typed
 
 .PHONY: python clean-python
-python: $(python_extension) $(python_package)/py.typed
+python: all
+	@$(MAKE) $(AM_MAKEFLAGS) $(check_DATA)
 
 clean-local: clean-python
 clean-python:
@@ -215,8 +217,9 @@ C_TESTS = \
 	t/t0000-base.t t/t0200-order.t t/t0300-plan.t t/t1000-npy.t t/t1010-npz.t \
 	t/t1020-safetensors.t t/t1030-small-formats.t t/t1040-raw.t t/t1050-detect.t \
 	t/t1060-shards.t t/t1070-decode.t t/t1080-rewrite.t t/t1090-inspect.t t/t2000-loader.t \
-	t/t2100-kernels.t t/t2200-lifetimes.t t/t2300-ranks.t t/t2400-budget.t t/t5000-table.t \
-	t/t5050-table-ways.t t/t5100-table-files.t t/t6000-stress.t t/t6100-disk.t \
+	t/t2100-kernels.t t/t2200-lifetimes.t t/t2300-ranks.t \
+	t/t2400-budget.t t/t5000-table.t t/t5050-table-ways.t t/t5100-table-files.t \
+	t/t6000-stress.t t/t6100-disk.t \
 	t/t6110-process.t t/t6120-changed-files.t t/t6200-nth-loader.t t/t6210-nth-table.t \
 	t/t6300-threads.t t/t6310-soak.t t/t6400-waits.t t/t6500-layouts.t
 SCRIPT_TESTS = \

@@ -102,4 +102,10 @@ static inline bool stl_product(const uint64_t *lengths, uint32_t count, uint64_t
     return nonzero <= INT64_MAX;
 }
 
+/* The new size of a buffer that is too small. It grows by half, as freeing one stalls the GPU. */
+static inline uint64_t stl_regrown(uint64_t present, uint64_t needed)
+{
+    return stl_align_up(stl_max(needed, present + present / 2), 64 * STL_KIB);
+}
+
 #endif

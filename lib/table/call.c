@@ -94,12 +94,6 @@ static int find_program(stl_table *table, struct request *request, stl_error *er
     return rc;
 }
 
-/* Buffers grow by half again, because giving one back stalls the GPU. */
-static uint64_t roomy(uint64_t bytes, uint64_t present)
-{
-    return stl_align_up(stl_max(bytes, present + present / 2), 64 * STL_KIB);
-}
-
 static int take_mailbox(stl_table *table, struct request *request, uint64_t bytes, stl_error *err)
 {
     struct stl_device *device = table->device;
@@ -110,7 +104,7 @@ static int take_mailbox(stl_table *table, struct request *request, uint64_t byte
     int rc = mailbox->emptied ? device->ops->event_finish(device, mailbox->emptied, err)
                               : device->ops->event_create(device, &mailbox->emptied, false, err);
     if (rc == 0 && mailbox->bytes < bytes) {
-        bytes = roomy(bytes, mailbox->bytes);
+        bytes = stl_regrown(mailbox->bytes, bytes);
         device->ops->unpin(device, mailbox->memory, mailbox->bytes);
         mailbox->memory = NULL;
         rc = device->ops->pin(device, (void **)&mailbox->memory, bytes, err);
@@ -175,7 +169,7 @@ static int lay_out_scratch(stl_table *table, struct request *request, stl_error 
     int rc = 0;
     if (table->scratch_bytes < bytes &&
         (rc = device->ops->event_finish(device, table->last_call, err)) == 0) {
-        bytes = roomy(bytes, table->scratch_bytes);
+        bytes = stl_regrown(table->scratch_bytes, bytes);
         device->ops->free(device, table->scratch);
         rc = device->ops->allocate(device, (void **)&table->scratch, bytes, err);
         table->scratch_bytes = rc < 0 ? 0 : bytes;
@@ -222,7 +216,7 @@ static int enqueue(stl_table *table, struct request *request, stl_error *err)
                                                 .count = request->choice.packed_count,
                                                 .scatters = request->operation == SCATTER,
                                                 .ids = (uint64_t *)mailbox->memory};
-        if ((rc = stl_packer_enqueue(&mailbox->packing, device, request->stream, err)) < 0)
+        if ((rc = stl_packer_enqueue(&mailbox->packing, request->stream, err)) < 0)
             give_up_packing(table, request);
         return rc;
     }

@@ -15,6 +15,7 @@
 #include "table_call.h"
 
 struct stl_packer {
+    struct stl_device *device;
     struct stl_crew *crew;
     void *link_stream;
     void *host_stream;
@@ -43,9 +44,14 @@ int stl_packer_prepare(struct stl_packer *packer, struct stl_device *device, uin
                        void *idle);
 
 /* Queues the moving of all the call's rows, after its ids have been checked and claimed. */
-int stl_packer_enqueue(struct stl_packing *packing, struct stl_device *device, void *stream,
-                       stl_error *err);
+int stl_packer_enqueue(struct stl_packing *packing, void *stream, stl_error *err);
 
-void stl_packer_clear(struct stl_packer *packer, struct stl_device *device);
+void stl_packer_clear(struct stl_packer *packer);
+
+/* pack_rows.c: host functions, which take a packing. The first holds its stream until a gather's
+ * next stage is packed. The second starts on a scatter's stage that has arrived, and lets the
+ * stream go on unless that was the last. */
+void stl_await_stage(void *argument);
+void stl_unpack_stage(void *argument);
 
 #endif

@@ -97,7 +97,7 @@ static void free_resources(stl_table *table)
     const struct stl_device_ops *ops = device->ops;
     if (table->last_call && ops->event_finish(device, table->last_call, NULL) < 0)
         ops->event_finish(device, table->last_call, NULL);
-    stl_packer_clear(&table->packer, device);
+    stl_packer_clear(&table->packer);
     for (size_t i = 0; i < STL_COUNT_OF(table->trials); i++)
         stl_trials_clear(&table->trials[i], device);
     for (size_t i = 0; i < STL_MAILBOXES; i++) {

@@ -1,0 +1,63 @@
+/* The CPU's side of packing. */
+#include "table/packer.h"
+
+#include "base/math.h"
+#include "base/uncached.h"
+
+#define PREFETCH_BYTES 4096
+#define CACHE_LINE 64
+
+/* Leaves out an id that is no row's: it has cancelled a gather, or does not count in a scatter. */
+static void move_rows(void *argument, uint64_t task)
+{
+    const struct stl_packing *packing = argument;
+    const struct stl_table_call call = packing->call;
+    const bool scatters = packing->scatters;
+    uint8_t *table = (uint8_t *)(uintptr_t)call.table;
+    uint8_t *packed = packing->packer->rows;
+    const uint64_t bytes = stl_call_row_bytes(&call);
+    /* Writing around the cache loses where it fills only part of a line. */
+    const bool uncached = bytes % (scatters ? CACHE_LINE : STL_UNCACHED_UNIT) == 0;
+    const uint64_t prefetched = scatters && uncached ? 0 : bytes;
+    const uint64_t lead = stl_div_up(PREFETCH_BYTES, stl_max(bytes, CACHE_LINE));
+    const uint64_t skipped = call.count - packing->count;
+    const uint64_t first = skipped + packing->job_start + task * packing->task_rows;
+    const uint64_t end = stl_min(first + packing->task_rows, call.count);
+    for (uint64_t i = first; i < end + lead; i++) {
+        uint64_t id = i < end ? stl_call_id(&call, i) : UINT64_MAX;
+        for (uint64_t at = 0; id < call.table_rows && at < prefetched; at += CACHE_LINE)
+            __builtin_prefetch(table + id * bytes + at);
+        if (i < first + lead || (id = stl_call_id(&call, i - lead)) >= call.table_rows)
+            continue;
+        uint8_t *spread = table + id * bytes;
+        uint8_t *dense = packed + (i - lead - skipped) * bytes;
+        uint8_t *to = scatters ? spread : dense, *from = scatters ? dense : spread;
+        if (uncached)
+            stl_copy_uncached(to, from, bytes);
+        else
+            memcpy(to, from, bytes);
+    }
+    stl_finish_uncached();
+}
+
+void stl_await_stage(void *argument)
+{
+    struct stl_packing *packing = argument;
+    struct stl_crew *crew = packing->packer->crew;
+    if (!packing->stages_passed)
+        stl_crew_begin(crew, move_rows, packing, stl_div_up(packing->count, packing->task_rows));
+    stl_crew_await(crew, ++packing->stages_passed * packing->stage_rows / packing->task_rows);
+}
+
+void stl_unpack_stage(void *argument)
+{
+    struct stl_packing *packing = argument;
+    struct stl_crew *crew = packing->packer->crew;
+    stl_crew_await(crew, UINT64_MAX);
+    packing->job_start = packing->stages_passed++ * packing->stage_rows;
+    const uint64_t left = packing->count - packing->job_start;
+    stl_crew_begin(crew, move_rows, packing,
+                   stl_div_up(stl_min(left, packing->stage_rows), packing->task_rows));
+    if (left <= packing->stage_rows)
+        stl_crew_await(crew, UINT64_MAX);
+}
