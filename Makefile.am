@@ -217,7 +217,7 @@ C_TESTS = \
 	t/t0000-base.t t/t0200-order.t t/t0300-plan.t t/t1000-npy.t t/t1010-npz.t \
 	t/t1020-safetensors.t t/t1030-small-formats.t t/t1040-raw.t t/t1050-detect.t \
 	t/t1060-shards.t t/t1070-decode.t t/t1080-rewrite.t t/t1090-inspect.t t/t2000-loader.t \
-	t/t2100-kernels.t t/t2200-lifetimes.t t/t2300-ranks.t \
+	t/t2100-kernels.t t/t2200-lifetimes.t t/t2210-small-batches.t t/t2300-ranks.t \
 	t/t2400-budget.t t/t5000-table.t t/t5050-table-ways.t t/t5100-table-files.t \
 	t/t6000-stress.t t/t6100-disk.t \
 	t/t6110-process.t t/t6120-changed-files.t t/t6200-nth-loader.t t/t6210-nth-table.t \

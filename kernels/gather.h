@@ -7,7 +7,7 @@
 
 #define STL_MAX_DEPTH 12 /* digits of a pattern */
 #define STL_MAX_STEPS 16 /* conversions of a field */
-#define STL_MAX_JOBS 6   /* fields of one launch */
+#define STL_MAX_JOBS 32  /* fields of all batches in one launch */
 
 #define STL_GATHER_THREADS 512
 #define STL_GATHER_LOADS 4 /* in flight per thread */

@@ -46,7 +46,7 @@ def _(device):
             thread.start()
             thread.join()
         sizes.append(loader.stats()["batch_memory"])
-    assert 0 < sizes[-1] < ROWS.nbytes, sizes
+    assert 0 < sizes[-1] < 2 * ROWS.nbytes, sizes
 
 
 @test_on_devices("an iterator outlives its loader")
@@ -168,7 +168,7 @@ def check_flat(step, count):
 def _(device):
     loader = torch_loader(device, shuffle=True, io="pread")
     check_flat(lambda: next(iter(loader)), 1000)
-    assert loader.stats()["batch_memory"] < ROWS.nbytes, loader.stats()
+    assert loader.stats()["batch_memory"] < 2 * ROWS.nbytes, loader.stats()
 
 
 @test_on_devices("so do loaders that are dropped in mid-epoch")

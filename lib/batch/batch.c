@@ -55,6 +55,16 @@ static int add_use(stl_batch *batch, void *stream, bool may_record, stl_error *e
     return 0;
 }
 
+void stl_batch_look_at_fill(stl_batch *batch)
+{
+    struct stl_device *device = batch->pool->device;
+    if (batch->seen_filled || !batch->filled_with_next ||
+        device->ops->event_query(device, batch->filled, NULL) != 1)
+        return;
+    for (; batch; batch = batch->filled_with_next ? batch->next : NULL)
+        batch->seen_filled = true;
+}
+
 int stl_batch_share(stl_batch *batch, void *stream, stl_error *err)
 {
     struct stl_device *device = batch->pool->device;
@@ -67,7 +77,9 @@ int stl_batch_share(stl_batch *batch, void *stream, stl_error *err)
             return 0;
     /* A capture may not wait for an event from outside it. */
     const bool captures = device->ops->stream_captures(device, stream);
-    int rc = captures ? device->ops->event_finish(device, batch->filled, err)
+    int rc = 0;
+    if (!batch->seen_filled)
+        rc = captures ? device->ops->event_finish(device, batch->filled, err)
                       : device->ops->stream_wait(device, stream, batch->filled, err);
     return rc < 0 ? rc : add_use(batch, stream, !captures, err);
 }

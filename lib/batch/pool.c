@@ -171,6 +171,7 @@ int stl_pool_take(struct stl_pool *pool, struct stl_batch **out, uint64_t rows, 
     if (rc < 0)
         return rc;
     batch->use_count = 0;
+    batch->seen_filled = batch->filled_with_next = false;
     batch->rows = rows;
     *out = batch;
     return 0;

@@ -24,6 +24,8 @@ struct stl_batch {
     uint64_t capacity; /* rows */
     uint64_t rows;
     void *filled; /* an event */
+    bool seen_filled;
+    bool filled_with_next; /* by one launch, with the next in its list */
     struct stl_use *uses;
     size_t use_count;
     size_t use_capacity;
@@ -82,6 +84,10 @@ void stl_pool_reap(struct stl_pool *pool);
 
 /* Tries again to record the releases that met a capture. */
 void stl_pool_retry(struct stl_pool *pool);
+
+/* Finds out at once whether the batches of one launch, from this one on, are filled. A stream then
+ * need not wait for each. */
+void stl_batch_look_at_fill(struct stl_batch *batch);
 
 /* stl_batch_use_stream, inside the device. */
 int stl_batch_share(struct stl_batch *batch, void *stream, stl_error *err);

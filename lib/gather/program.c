@@ -9,10 +9,12 @@
 #define MOST_LOOKUP_CHANNELS 64
 
 /* A few blocks fill the link, and more would only take the GPU from the model. */
-#define LIGHT_BLOCKS 8
+#define COPY_BLOCKS 4
+#define LIGHT_BLOCKS 8        /* for quick conversions */
 #define SMALL_PIECE_BLOCKS 16 /* for pieces below SMALL_PIECE_BYTES, which take longer to find */
 #define HEAVY_BLOCKS 32
 #define SMALL_PIECE_BYTES 2048
+#define MOST_BUSY_BLOCKS 48 /* further jobs go in the next launch */
 
 /* Finds the digits that choose the channel, and how many elements in a row share one. */
 static struct stl_pattern channel_digits(const struct stl_conversion *conversion, uint64_t *repeat)
@@ -112,6 +114,15 @@ static bool is_heavy(const struct stl_program *program)
 #undef IS_FAST
 }
 
+static uint32_t blocks_for(const struct stl_program *program, uint64_t piece_items)
+{
+    if (is_heavy(program))
+        return HEAVY_BLOCKS;
+    if (piece_items < SMALL_PIECE_BYTES / STL_VECTOR_BYTES)
+        return SMALL_PIECE_BLOCKS;
+    return program->method == STL_METHOD_COPY && program->runs == 1 ? COPY_BLOCKS : LIGHT_BLOCKS;
+}
+
 static void fill_channels(uint8_t *blob, const struct stl_program_source *source)
 {
     struct stl_channel *channel = (struct stl_channel *)(blob + sizeof(struct stl_program));
@@ -164,10 +175,7 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
     }
     compiled->piece_items =
         program.runs * stl_div_up(program.run_elements * program.in_bytes, STL_VECTOR_BYTES);
-    compiled->blocks = is_heavy(&program) ? HEAVY_BLOCKS
-                       : compiled->piece_items < SMALL_PIECE_BYTES / STL_VECTOR_BYTES
-                           ? SMALL_PIECE_BLOCKS
-                           : LIGHT_BLOCKS;
+    compiled->blocks = blocks_for(&program, compiled->piece_items);
 
     uint8_t *blob = calloc(1, bytes);
     if (!blob)
@@ -191,10 +199,14 @@ int stl_launcher_add(struct stl_launcher *launcher, const struct stl_compiled *c
     if (!job.pieces)
         return 0;
     const uint64_t useful = stl_div_up(job.pieces * compiled->piece_items, STL_GATHER_THREADS);
-    launcher->blocks = (uint32_t)stl_max(launcher->blocks, stl_min(useful, compiled->blocks));
+    const uint64_t blocks = stl_min(useful, stl_div_up(compiled->blocks, launcher->batches));
+    launcher->blocks = (uint32_t)stl_max(launcher->blocks, blocks);
+    launcher->busy_blocks += (uint32_t)blocks;
     job.program = (uintptr_t)compiled->program;
     launcher->launch.jobs[launcher->launch.job_count++] = job;
-    return launcher->launch.job_count == STL_MAX_JOBS ? stl_launcher_flush(launcher, err) : 0;
+    const bool full =
+        launcher->launch.job_count == STL_MAX_JOBS || launcher->busy_blocks >= MOST_BUSY_BLOCKS;
+    return full ? stl_launcher_flush(launcher, err) : 0;
 }
 
 int stl_launcher_flush(struct stl_launcher *launcher, stl_error *err)
@@ -204,6 +216,6 @@ int stl_launcher_flush(struct stl_launcher *launcher, stl_error *err)
     if (launcher->launch.job_count)
         rc = device->ops->launch(device, STL_KERNEL_GATHER, &launcher->launch, launcher->blocks,
                                  (uint32_t)launcher->launch.job_count, launcher->stream, err);
-    launcher->launch.job_count = launcher->blocks = 0;
+    launcher->launch.job_count = launcher->blocks = launcher->busy_blocks = 0;
     return rc;
 }

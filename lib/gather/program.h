@@ -29,8 +29,10 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
 struct stl_launcher {
     struct stl_device *device;
     void *stream;
+    uint32_t batches; /* that share the blocks which one would get */
     struct stl_gather_launch launch;
-    uint32_t blocks;
+    uint32_t blocks;      /* of the widest job */
+    uint32_t busy_blocks; /* of all jobs */
 };
 
 /* Fills in the job's program. */

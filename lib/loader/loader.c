@@ -156,6 +156,7 @@ static int share_first_ready(stl_loader *loader, void *stream, stl_error *err)
     if (rc < 0)
         return rc;
     stl_pool_retry(loader->pool);
+    stl_batch_look_at_fill(loader->ready.first);
     rc = stl_batch_share(loader->ready.first, stream, err);
     device->ops->leave(device, &scope);
     return rc;
@@ -180,9 +181,7 @@ int stl_loader_next(stl_loader *loader, stl_batch **batch, void *stream, int64_t
         count_batch(loader, *batch);
         rc = 1;
     }
-    /* A deep queue of small batches is refilled in bursts, which saves wake-ups. */
-    const bool refill = rc == 1 && loader->ready.count <
-                                       stl_max(loader->options.prefetch, loader->budget.depth / 2);
+    const bool refill = rc == 1 && stl_loader_runs_low(loader);
     pthread_mutex_unlock(&loader->lock);
     if (refill)
         pthread_cond_signal(&loader->for_gatherer);

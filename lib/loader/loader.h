@@ -1,7 +1,7 @@
 /* A loader: what it was asked for, its two threads, and what they hand each other.
  *
  * The reader thread cuts batches into parts, plans their reads and keeps the disk busy. The gather
- * thread takes each part whose rows have arrived and launches its kernel. Moving to another place
+ * thread takes the parts whose rows have arrived and launches their kernel. Moving to another place
  * ends both threads and starts new ones, so neither ever sees the schedule change. */
 #ifndef STL_LOADER_LOADER_H
 #define STL_LOADER_LOADER_H
@@ -26,6 +26,8 @@ struct stl_part {
     uint64_t *addresses; /* in the ring: each track's units, one track after the other */
     uint64_t ring_mark;
 
+    /* Of the first part of a launch. */
+    uint64_t launched_parts;
     void *gathered; /* an event */
     void *begun;    /* an event, and the host's times around the launch, for the trace */
     uint64_t launch_ns[2];
@@ -105,7 +107,7 @@ struct stl_loader {
 
     struct stl_reader reader;
     struct stl_part parts[STL_PARTS];
-    stl_batch *filling; /* the gather thread's */
+    struct stl_batch_list filling; /* the gather thread's */
 
     pthread_mutex_t lock; /* owns the rest */
     pthread_cond_t for_reader;
@@ -160,6 +162,9 @@ void stl_loader_fail(stl_loader *loader, const stl_error *failure);
 
 /* With `lock` held. */
 void stl_loader_tell_reader(stl_loader *loader);
+
+/* With `lock` held. A deep queue of small batches is refilled in bursts, which saves wake-ups. */
+bool stl_loader_runs_low(const stl_loader *loader);
 
 /* The threads' work, inside the device. Each returns when the loader stops or fails. */
 int stl_reader_work(stl_loader *loader, stl_error *err);

@@ -43,18 +43,20 @@ static int tie_clocks(stl_loader *loader, stl_error *err)
     return rc;
 }
 
-static void trace_gather(const stl_loader *loader, const struct stl_part *part)
+/* Parts that shared a launch have the same times, which its `first` holds. */
+static void trace_gather(const stl_loader *loader, const struct stl_part *part,
+                         const struct stl_part *first)
 {
     struct stl_device *device = loader->device;
     const struct stl_reader *reader = &loader->reader;
-    stl_trace_event event = {sizeof event,       STL_TRACE_GATHER,
-                             part->job.batch,    part->launch_ns[0],
-                             part->launch_ns[1], part->rows * loader->row_bytes};
+    stl_trace_event event = {sizeof event,        STL_TRACE_GATHER,
+                             part->job.batch,     first->launch_ns[0],
+                             first->launch_ns[1], part->rows * loader->row_bytes};
     if (device->kind == STL_DEVICE_CUDA) {
         event.begin_ns = reader->trace_origin_ns +
-                         device->ops->event_interval_ns(device, reader->trace_origin, part->begun);
+                         device->ops->event_interval_ns(device, reader->trace_origin, first->begun);
         event.end_ns =
-            event.begin_ns + device->ops->event_interval_ns(device, part->begun, part->gathered);
+            event.begin_ns + device->ops->event_interval_ns(device, first->begun, first->gathered);
     }
     loader->options.trace(loader->options.trace_context, &event);
 }
@@ -64,16 +66,19 @@ static int retire(stl_loader *loader, uint64_t launched, stl_error *err)
     struct stl_device *device = loader->device;
     struct stl_reader *reader = &loader->reader;
     int moved = 0;
-    for (; reader->retired < launched; reader->retired++, moved = 1) {
-        const struct stl_part *part = &loader->parts[reader->retired % STL_PARTS];
-        int rc = device->ops->event_query(device, part->gathered, err);
+    for (; reader->retired < launched; moved = 1) {
+        const struct stl_part *first = &loader->parts[reader->retired % STL_PARTS];
+        int rc = device->ops->event_query(device, first->gathered, err);
         if (rc < 0)
             return rc;
         if (rc == 0)
             break;
-        stl_ring_give_back(&reader->ring, part->ring_mark);
-        if (loader->options.trace)
-            trace_gather(loader, part);
+        for (uint64_t i = 0; i < first->launched_parts; i++) {
+            const struct stl_part *part = &loader->parts[reader->retired++ % STL_PARTS];
+            stl_ring_give_back(&reader->ring, part->ring_mark);
+            if (loader->options.trace)
+                trace_gather(loader, part, first);
+        }
     }
     reader->progress.retired = reader->retired < reader->planned
                                    ? loader->parts[reader->retired % STL_PARTS].place

@@ -92,9 +92,8 @@ void stl_loader_halt(stl_loader *loader)
         device->ops->leave(device, &scope);
 
     pthread_mutex_lock(&loader->lock);
-    if (loader->filling)
-        stl_pool_give(loader->filling, true);
-    loader->filling = NULL;
+    while (loader->filling.count)
+        stl_pool_give(stl_batch_list_pop(&loader->filling), true);
     while (loader->ready.count)
         stl_pool_give(stl_batch_list_pop(&loader->ready), true);
     stl_submissions_clear(&loader->submitted);

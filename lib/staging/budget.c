@@ -6,8 +6,10 @@
 #define MOST_PART_UNITS 16384
 #define SCRATCH_PER_UNIT 160
 
-/* Small batches go by faster than a thread wakes, so more of them are kept ready. */
+/* Small batches go by faster than a thread wakes, so more of them are kept ready. On a GPU they go
+ * by quicker still, and share launches. */
 #define SMALL_BATCHES 16
+#define SMALL_BATCHES_ON_GPU 64
 #define SMALL_BATCHES_BYTES (4 * STL_MIB)
 
 /* What one more request costs when the page cache answers it. */
@@ -118,9 +120,11 @@ static int settle_total(struct stl_budget *budget, const struct stl_demand *dema
     *left -= more_units * SCRATCH_PER_UNIT;
 
     uint64_t depth = options->prefetch;
+    const uint64_t small =
+        stl_min(demand->on_cpu ? SMALL_BATCHES : SMALL_BATCHES_ON_GPU,
+                stl_min(SMALL_BATCHES_BYTES, *left / 16) / stl_max(needs->batch_bytes, 1));
     if (options->batch_size)
-        depth = stl_max(depth, stl_min(SMALL_BATCHES, stl_min(SMALL_BATCHES_BYTES, *left / 16) /
-                                                          stl_max(needs->batch_bytes, 1)));
+        depth = stl_max(depth, small);
     if (host_batch)
         depth = stl_min(depth, 1 + *left / 2 / host_batch);
     budget->depth = (uint32_t)depth;

@@ -64,7 +64,11 @@ class Torch(Framework):
             if not hasattr(torch, name):
                 raise InvalidValueError(f"PyTorch {torch.__version__} has no {name}: use astype()")
         # Older releases have the 8-bit floats, but not their DLPack codes.
-        self._views = [getattr(torch, n) if n in _dtypes.FLOAT8 else None for n in self.dtypes]
+        self._views = {
+            number: getattr(torch, name)
+            for number, name in enumerate(self.dtypes)
+            if name in _dtypes.FLOAT8
+        }
 
     def current_gpu(self) -> int | None:
         cuda = self._torch.cuda
@@ -85,10 +89,12 @@ class Torch(Framework):
         return self._raw_stream(self.gpu), None  # PyTorch never destroys its streams
 
     def convert(self, tensors: Tensors) -> list[Any]:
-        load = self._from_dlpack
+        load, views = self._from_dlpack, self._views
+        if not views:
+            return [load(tensor.capsule()) for tensor in tensors]
         return [
-            load(tensor.capsule()) if view is None else load(tensor.byte_capsule()).view(view)
-            for tensor, view in zip(tensors, self._views, strict=False)
+            load(tensor.byte_capsule()).view(views[n]) if n in views else load(tensor.capsule())
+            for n, tensor in enumerate(tensors)
         ]
 
     def empty(self, shape: tuple[int, ...]) -> Any:

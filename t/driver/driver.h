@@ -25,6 +25,7 @@ struct fake_controls {
     _Atomic long fail_in;       /* if above 0: the call, counted from now, that fails */
     _Atomic long live;          /* streams, events, modules and allocations */
     _Atomic long device_stalls; /* calls that waited for every stream */
+    _Atomic long launches;
     _Atomic long kernel_delay_us;
     _Atomic bool cannot_register; /* registered memory would not keep its address */
 };

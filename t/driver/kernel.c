@@ -105,6 +105,7 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
     const struct kernel *kernel = function;
     if (!grid_x || !grid_y || !grid_z || !block_x || !block_y || !block_z || shared_bytes || extra)
         return INVALID_VALUE;
+    fake_controls.launches++;
     if (kernel->argument_bytes)
         return fake_enqueue(stream, kernel->run, arguments[0], kernel->argument_bytes);
     /* A step takes a nanosecond for each iteration of each wave of 32 blocks. */

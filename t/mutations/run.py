@@ -23,6 +23,7 @@ FUNCTION = re.compile(r"^\w[^(\n]*?(\w+)\(", re.MULTILINE)
 TESTS = [
     "t6400-waits",
     "t2200-lifetimes",
+    "t2210-small-batches",
     "t2000-loader",
     "t5000-table",
     "t6100-disk",
