@@ -9,11 +9,12 @@
 #define MOST_LOOKUP_CHANNELS 64
 
 /* A few blocks fill the link, and more would only take the GPU from the model. */
-#define COPY_BLOCKS 4
-#define LIGHT_BLOCKS 8        /* for quick conversions */
+#define COPY_BLOCKS 4 /* for whole vectors, in runs of LONG_RUN_BYTES or more */
+#define LIGHT_BLOCKS 8
 #define SMALL_PIECE_BLOCKS 16 /* for pieces below SMALL_PIECE_BYTES, which take longer to find */
 #define HEAVY_BLOCKS 32
 #define SMALL_PIECE_BYTES 2048
+#define LONG_RUN_BYTES (64 * STL_KIB)
 #define MOST_BUSY_BLOCKS 48 /* further jobs go in the next launch */
 
 /* Finds the digits that choose the channel, and how many elements in a row share one. */
@@ -120,7 +121,9 @@ static uint32_t blocks_for(const struct stl_program *program, uint64_t piece_ite
         return HEAVY_BLOCKS;
     if (piece_items < SMALL_PIECE_BYTES / STL_VECTOR_BYTES)
         return SMALL_PIECE_BLOCKS;
-    return program->method == STL_METHOD_COPY && program->runs == 1 ? COPY_BLOCKS : LIGHT_BLOCKS;
+    const bool plain = program->method == STL_METHOD_COPY && program->in_bytes == STL_VECTOR_BYTES;
+    return plain && program->run_elements >= LONG_RUN_BYTES / STL_VECTOR_BYTES ? COPY_BLOCKS
+                                                                               : LIGHT_BLOCKS;
 }
 
 static void fill_channels(uint8_t *blob, const struct stl_program_source *source)
