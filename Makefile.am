@@ -23,6 +23,7 @@ libinternal_la_SOURCES = \
 	kernels/element.h \
 	kernels/gather.h \
 	kernels/table_call.h \
+	kernels/table_sort.h \
 	lib/array/array.c lib/array/array.h \
 	lib/array/convert.c \
 	lib/array/pattern.c lib/array/pattern.h \
@@ -108,6 +109,7 @@ libinternal_la_SOURCES = \
 	lib/table/pack_rows.c \
 	lib/table/packer.c lib/table/packer.h \
 	lib/table/save.c \
+	lib/table/sorter.c lib/table/sorter.h \
 	lib/table/table.c lib/table/table.h \
 	lib/table/ways.c lib/table/ways.h
 
@@ -118,7 +120,8 @@ nodist_libstloader_la_SOURCES = kernel_image.c
 CLEANFILES = kernel_image.c kernels.fatbin
 
 if HAVE_NVCC
-kernels.fatbin: $(KERNEL_FILES) kernels/element.h kernels/gather.h kernels/table_call.h
+kernels.fatbin: $(KERNEL_FILES) kernels/element.h kernels/gather.h kernels/table_call.h \
+		kernels/table_sort.h
 	$(AM_V_GEN)$(NVCC) -fatbin -Xfatbin -compress-all --fmad=false --threads 0 $(NVCC_WARNINGS) \
 		$(NVCCFLAGS) -I$(srcdir)/include -o $@ $(srcdir)/kernels/kernels.cu
 KERNEL_IMAGE = kernels.fatbin
@@ -218,8 +221,8 @@ C_TESTS = \
 	t/t1020-safetensors.t t/t1030-small-formats.t t/t1040-raw.t t/t1050-detect.t \
 	t/t1060-shards.t t/t1070-decode.t t/t1080-rewrite.t t/t1090-inspect.t t/t2000-loader.t \
 	t/t2100-kernels.t t/t2200-lifetimes.t t/t2210-small-batches.t t/t2300-ranks.t \
-	t/t2400-budget.t t/t5000-table.t t/t5050-table-ways.t t/t5100-table-files.t \
-	t/t6000-stress.t t/t6100-disk.t \
+	t/t2400-budget.t t/t5000-table.t t/t5050-table-ways.t t/t5060-table-large-calls.t \
+	t/t5100-table-files.t t/t6000-stress.t t/t6100-disk.t \
 	t/t6110-process.t t/t6120-changed-files.t t/t6200-nth-loader.t t/t6210-nth-table.t \
 	t/t6300-threads.t t/t6310-soak.t t/t6400-waits.t t/t6500-layouts.t
 SCRIPT_TESTS = \

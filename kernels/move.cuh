@@ -14,15 +14,23 @@
 struct Item {
     uint64_t source;
     uint64_t out;
-    uint64_t index; /* of its first element, among all that are moved */
+    uint64_t index; /* of its first element, on the packed side */
     uint32_t count; /* elements; 0 if there is nothing to move */
 };
 
-/* One side is the pieces packed at `packed`, and the other is where `find(program, piece)` says. A
- * gather reads from there. A scatter writes there, and leaves out a piece whose address is 0. */
+/* The side of a move on which the pieces lie packed. */
+struct Packed {
+    uint64_t address;
+    uint64_t pieces;
+    const uint32_t
+        *places; /* of each piece that is moved, if they are out of order; one run each */
+};
+
+/* The other side is where `find(program, piece)` says. A gather reads from there. A scatter writes
+ * there, and leaves out a piece whose address is 0. */
 template <bool SCATTER, typename Find>
 static __device__ __forceinline__ void move_pieces(uint64_t program_address, uint64_t piece_count,
-                                                   uint64_t packed, Find find)
+                                                   const Packed packed, Find find)
 {
     __shared__ stl_program program;
     __shared__ uint64_t addresses[TILE_PIECES];
@@ -39,9 +47,9 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
     const uint64_t items = piece_items * piece_count;
     const uint64_t share = ((items + gridDim.x - 1) / gridDim.x + 31) / 32 * 32;
     const uint64_t end = min(items, (blockIdx.x + 1) * share);
-    const uint64_t whole_begin = (packed + 15) & ~uint64_t{15};
+    const uint64_t whole_begin = (packed.address + 15) & ~uint64_t{15};
     const uint64_t whole_end =
-        (packed + piece_count * program.run_elements * in_bytes) & ~uint64_t{15};
+        (packed.address + packed.pieces * program.run_elements * in_bytes) & ~uint64_t{15};
     const auto at_edge = [&](const Item &item) {
         return SCATTER &&
                (item.source < whole_begin || item.source + item.count * in_bytes > whole_end);
@@ -78,8 +86,10 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
                 const uint64_t found = addresses[piece - first_piece];
                 if (SCATTER && !found)
                     continue;
-                item[k].index = run * program.run_elements + in_run;
-                item[k].source = SCATTER ? packed + item[k].index * in_bytes : found + offset;
+                const uint64_t place = packed.places ? packed.places[run] : run;
+                item[k].index = place * program.run_elements + in_run;
+                item[k].source =
+                    SCATTER ? packed.address + item[k].index * in_bytes : found + offset;
                 item[k].out = found + offset;
                 item[k].count = min(uint64_t{per_item}, program.run_elements - in_run);
                 if (!at_edge(item[k]))
@@ -95,7 +105,7 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
                 if (item[k].source & STL_ADDRESS_SWAPPED)
                     v = swap_bytes(v, program.swap_bytes);
                 const uint64_t out =
-                    SCATTER ? item[k].out : packed + item[k].index * program.out_bytes;
+                    SCATTER ? item[k].out : packed.address + item[k].index * program.out_bytes;
                 if (program.method == STL_METHOD_COPY && item[k].count == per_item && out % 16 == 0)
                     *reinterpret_cast<uint4 *>(out) = v;
                 else

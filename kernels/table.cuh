@@ -3,7 +3,7 @@
 #ifndef STL_KERNELS_TABLE_CUH
 #define STL_KERNELS_TABLE_CUH
 
-#include "table_call.h"
+#include "table_sort.h"
 
 static __device__ __forceinline__ uint64_t thread_number()
 {
@@ -47,6 +47,30 @@ static __device__ __forceinline__ void claim_id(const stl_table_call &call, uint
             return;
         }
     }
+}
+
+/* The sum of the sizes before each bucket. The whole block takes part. */
+static __device__ __forceinline__ void find_starts(uint32_t *starts, const uint32_t *sizes)
+{
+    constexpr uint32_t each = STL_BUCKETS / STL_GATHER_THREADS;
+    __shared__ uint32_t ends[STL_GATHER_THREADS];
+    const uint32_t first = threadIdx.x * each;
+    uint32_t mine = 0;
+    for (uint32_t i = first; i < first + each; i++) {
+        starts[i] = mine;
+        mine += sizes[i];
+    }
+    uint32_t before = 0;
+    for (uint32_t reach = 1; reach < STL_GATHER_THREADS; reach *= 2) {
+        ends[threadIdx.x] = before + mine;
+        __syncthreads();
+        if (threadIdx.x >= reach)
+            before += ends[threadIdx.x - reach];
+        __syncthreads();
+    }
+    for (uint32_t i = first; i < first + each; i++)
+        starts[i] += before;
+    __syncthreads();
 }
 
 /* Calls visit(index, the last index with the same id, element) for all of a call's rows. */

@@ -24,7 +24,9 @@ struct stl_table_call {
     uint64_t row_elements;
     uint64_t ids; /* 0: the first `count` rows */
     uint64_t count;
-    uint64_t rows; /* the caller's, packed */
+    uint64_t rows;   /* the caller's, packed */
+    uint64_t places; /* for each id, which of those is its row, in 32 bits; 0: they are in order */
+    uint64_t place_count; /* of the caller's rows, if there are places */
     uint32_t id_bytes;
     uint32_t table_dtype;
     uint32_t rows_dtype;
@@ -63,6 +65,16 @@ STL_INLINE uint64_t stl_call_row(const struct stl_table_call *call, uint64_t ind
     return call->table + stl_call_id(call, index) * stl_call_row_bytes(call);
 }
 
+STL_INLINE uint64_t stl_call_place(const struct stl_table_call *call, uint64_t index)
+{
+    return call->places ? ((const uint32_t *)(uintptr_t)call->places)[index] : index;
+}
+
+STL_INLINE uint64_t stl_call_callers_rows(const struct stl_table_call *call)
+{
+    return call->places ? call->place_count : call->count;
+}
+
 STL_INLINE uint64_t stl_call_first_slot(const struct stl_table_call *call, uint64_t id)
 {
     return id * UINT64_C(0x9e3779b97f4a7c15) >> 32 & call->claim_mask;
@@ -83,11 +95,10 @@ STL_INLINE uint64_t stl_call_last_of(const struct stl_table_call *call, uint64_t
     return call->claims ? *stl_call_claim(call, stl_call_id(call, index)) - 1 : index;
 }
 
-/* Writes an id to `rows` if its row is to be scattered, and otherwise an id that is no row's. */
-STL_INLINE void stl_call_list_id(const struct stl_table_call *call, uint64_t index)
+/* Whether a scatter writes the row of this id. */
+STL_INLINE bool stl_call_writes(const struct stl_table_call *call, uint64_t index)
 {
-    const bool counts = !stl_call_cancelled(call) && stl_call_last_of(call, index) == index;
-    ((uint64_t *)(uintptr_t)call->rows)[index] = counts ? stl_call_id(call, index) : UINT64_MAX;
+    return stl_call_id(call, index) < call->table_rows && stl_call_last_of(call, index) == index;
 }
 
 STL_INLINE uint64_t stl_add_bits(uint64_t a, uint64_t b, uint32_t dtype)

@@ -260,51 +260,6 @@ static void test_order_across_streams(struct place place)
     free(got);
 }
 
-/* A table's first calls of this size take each of three ways twice: here with ids from the host,
- * and then from the device. Rows of whole cache lines are packed by a loop of their own. */
-static void test_large_calls(struct place place, size_t columns, bool spoils_last)
-{
-    enum { ROWS = 120000, MOST_COLUMNS = 32, COUNT = 100001 };
-    static int32_t ids[COUNT], values[ROWS * MOST_COLUMNS];
-    static int64_t rows[COUNT * MOST_COLUMNS];
-    const size_t elements = COUNT * columns;
-    uint64_t state = 1;
-    memset(values, 0, sizeof values);
-    stl_table *table = make_table(place, STL_INT32, ROWS, columns);
-    bool right = true;
-    for (int round = 0; round < 12; round++) {
-        const enum verb verb = round % 2 ? GATHER : SCATTER;
-        const bool ids_there = round >= 6, bad = ids_there && spoils_last;
-        for (size_t i = 0; i < COUNT; i++)
-            ids[i] = (int32_t)random_below(&state, ROWS);
-        ids[COUNT - 1] = bad ? INT32_MAX : 0;
-        pattern_fill(rows, (uint64_t)round, 0, sizeof rows);
-        void *id_copy = device_upload(place.device, ids, sizeof ids);
-        void *row_copy = device_upload(place.device, rows, sizeof rows);
-        stream_stall(place.device, NULL, 2000);
-        TAP_MUST(call(table, verb,
-                      (stl_buffer){0, STL_INT32, ids_there ? id_copy : ids, COUNT, ids_there},
-                      (stl_buffer){0, STL_INT64, row_copy, elements, 1}, NULL),
-                 &err);
-        for (size_t i = 0; i < elements && !bad; i++) {
-            int32_t *value = &values[(size_t)ids[i / columns] * columns + i % columns];
-            if (verb == SCATTER)
-                *value = (int32_t)rows[i];
-            else
-                rows[i] = *value;
-        }
-        right = (stl_table_wait(table, &err) < 0) == bad && holds(table, values) && right;
-        void *got = device_read(place.device, row_copy, sizeof rows);
-        right = right && !memcmp(got, rows, sizeof rows);
-        free(got);
-        device_free(place.device, id_copy);
-        device_free(place.device, row_copy);
-    }
-    tap_ok(right, "%s: large gathers and scatters in each way, %zu columns%s", place.name, columns,
-           spoils_last ? ", with a bad id" : "");
-    stl_table_destroy(table);
-}
-
 static void test_sums_are_wide(struct place place)
 {
     enum { COUNT = 3000 };
@@ -338,9 +293,6 @@ int main(void)
         if (places[i].device == STL_DEVICE_CUDA)
             test_order_across_streams(places[i]);
     }
-    test_large_calls(places[1], 25, false);
-    test_large_calls(places[1], 32, false);
-    test_large_calls(places[1], 28, true);
     if (gpu.fake)
         tap_equal((uint64_t)gpu.fake->live, 0, "nothing is left in the driver");
     return tap_done();

@@ -51,7 +51,8 @@ static struct tally run(struct stl_trials *trials, unsigned calls, const uint64_
     struct tally tally = {0};
     while (calls--) {
         const struct stl_choice choice = stl_way_choose(trials, &clock_only, &call);
-        const enum stl_way way = !choice.packed_count           ? STL_WAY_IN_PLACE
+        const enum stl_way way = !choice.sorts                  ? STL_WAY_IN_PLACE
+                                 : !choice.packed_count         ? STL_WAY_SORTED
                                  : choice.packed_count == COUNT ? STL_WAY_PACKED
                                                                 : STL_WAY_SHARED;
         tally.calls[way]++;
@@ -67,16 +68,18 @@ static struct tally run(struct stl_trials *trials, unsigned calls, const uint64_
 
 static void test_keeps(const uint64_t ns[STL_WAYS], enum stl_way way, const char *name)
 {
-    tap_ok(run(&(struct stl_trials){0}, 100, ns).calls[way] == 96, "%s", name);
+    tap_ok(run(&(struct stl_trials){0}, 100, ns).calls[way] == 94, "%s", name);
 }
 
 int main(void)
 {
-    const uint64_t in_place[] = {1000, 2000, 3000}, packed[] = {3000, 1000, 2000};
+    const uint64_t in_place[] = {1000, 1500, 2000, 3000}, packed[] = {3000, 2500, 1000, 2000};
     test_keeps(in_place, STL_WAY_IN_PLACE, "in place is kept where it is quickest");
+    test_keeps((uint64_t[]){2000, 1000, 3000, 1500}, STL_WAY_SORTED, "so is sorting");
     test_keeps(packed, STL_WAY_PACKED, "so is packing");
-    test_keeps((uint64_t[]){3000, 2000, 1000}, STL_WAY_SHARED, "so is sharing");
-    test_keeps((uint64_t[]){1000, 950, 950}, STL_WAY_IN_PLACE, "a small gain takes no cores");
+    test_keeps((uint64_t[]){3000, 2500, 2000, 1000}, STL_WAY_SHARED, "so is sharing");
+    test_keeps((uint64_t[]){1000, 2000, 950, 950}, STL_WAY_IN_PLACE, "a small gain takes no cores");
+    test_keeps((uint64_t[]){2000, 1000, 950, 950}, STL_WAY_SORTED, "nor one over sorting");
 
     struct stl_trials trials = {0};
     run(&trials, 10, in_place);

@@ -238,8 +238,8 @@ static void test_failures(bool (*is_safe)(stl_table *, long), const char *call)
     stl_table_destroy(table);
 }
 
-/* The second call of 4 MiB or more in each direction packs its rows on the CPU: in stages, if it
- * has all the rows of this table. */
+/* The second call of 4 MiB or more in each direction sorts its ids, and the third also packs its
+ * rows on the CPU: in stages, if it has all the rows of this table. */
 enum { MANY = 65536, WIDE = 256 };
 
 static struct {
@@ -264,7 +264,7 @@ static stl_batch *fetch_large(void)
     return batch;
 }
 
-/* Its first quarter holds sevens. */
+/* Its first quarter holds sevens, and its next gather and scatter are packed. */
 static void make_large_table(void)
 {
     const stl_table_options options = {.size = sizeof options,
@@ -276,8 +276,11 @@ static void make_large_table(void)
     TAP_MUST(stl_table_create(&large.table, &options, &err), &err);
     TAP_MUST(stl_table_get_info(large.table, &info, &err), &err);
     large.data = info.data;
-    TAP_MUST(scatter_large(MANY / 4), &err);
-    stream_finish(cuda, stream);
+    for (int call = 0; call < 2; call++) {
+        TAP_MUST(scatter_large(MANY / 4), &err);
+        stl_batch_release(fetch_large(), stream);
+        stream_finish(cuda, stream);
+    }
 }
 
 static size_t count_sevens(void)
@@ -297,8 +300,6 @@ static void test_failed_packed_gathers(void)
     bool right = true;
     for (long n = 1, left = 0; left <= 0; n++) {
         make_large_table();
-        stl_batch_release(fetch_large(), stream);
-        stream_finish(cuda, stream);
         gpu.fake->kernel_delay_us = LONG_US / 3;
         gpu.fake->fail_in = n;
         const int rc = stl_table_gather(large.table, &ids, &rows, stream, &err);
@@ -322,8 +323,6 @@ static void test_packed_calls(void)
         large.ids[i] = i;
     large.sevens = memset(pinned_allocate(cuda, (size_t)MANY * WIDE), 7, (size_t)MANY * WIDE);
     make_large_table();
-    stl_batch_release(fetch_large(), stream);
-    stream_finish(cuda, stream);
     stream_stall(cuda, stream, 5 * LONG_US);
     stl_batch *packed = fetch_large();
     stl_batch_release(fetch_large(), stream);

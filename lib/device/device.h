@@ -17,7 +17,8 @@
     X(STL_KERNEL_TABLE_CLAIM, stl_table_claim_ids, stl_host_table_claim, stl_table_call)           \
     X(STL_KERNEL_TABLE_GATHER, stl_table_gather_rows, stl_host_table_gather, stl_table_call)       \
     X(STL_KERNEL_TABLE_SCATTER, stl_table_scatter_rows, stl_host_table_scatter, stl_table_call)    \
-    X(STL_KERNEL_TABLE_LIST, stl_table_list_ids, stl_host_table_list, stl_table_call)              \
+    X(STL_KERNEL_TABLE_COUNT, stl_table_count_ids, stl_host_table_count, stl_table_sort)           \
+    X(STL_KERNEL_TABLE_SORT, stl_table_sort_ids, stl_host_table_sort, stl_table_sort)              \
     X(STL_KERNEL_TABLE_SUM, stl_table_sum_repeats, stl_host_table_sum, stl_table_call)             \
     X(STL_KERNEL_TABLE_ADD, stl_table_add_rows, stl_host_table_add, stl_table_call)
 

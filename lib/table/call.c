@@ -114,7 +114,7 @@ static int take_mailbox(stl_table *table, struct request *request, uint64_t byte
     return rc;
 }
 
-static void give_up_packing(stl_table *table, struct request *request)
+static void stay_in_place(stl_table *table, struct request *request)
 {
     stl_trials_give_up(&table->trials[request->operation == SCATTER]);
     request->choice = (struct stl_choice){0};
@@ -131,7 +131,7 @@ static int mail(stl_table *table, struct request *request, stl_error *err)
     const uint64_t bytes = ids_bytes + (mails_rows ? request->rows_bytes : 0);
     int rc = bytes ? take_mailbox(table, request, bytes, err) : 0;
     if (rc < 0 && request->choice.packed_count && ids->on_device && !mails_rows) {
-        give_up_packing(table, request);
+        stay_in_place(table, request);
         request->mailbox = NULL;
         return 0;
     }
@@ -192,6 +192,24 @@ static int launch(stl_table *table, struct request *request, enum stl_kernel ker
                   : 0;
 }
 
+static int enqueue_sorted(stl_table *table, const struct request *request, stl_error *err)
+{
+    struct stl_table_call call = request->call;
+    const bool scatters = request->operation == SCATTER;
+    int rc = stl_sorter_enqueue(&table->sorter, table->device, &call, request->stream, err);
+    if (rc < 0)
+        return rc;
+    if (!request->choice.packed_count)
+        return stl_sorted_move(table->device, &call, scatters, request->stream, err);
+    struct stl_mailbox *mailbox = request->mailbox;
+    mailbox->packing = (struct stl_packing){.packer = &table->packer,
+                                            .call = call,
+                                            .count = request->choice.packed_count,
+                                            .scatters = scatters,
+                                            .ids = (uint64_t *)mailbox->memory};
+    return stl_packer_enqueue(&mailbox->packing, request->stream, err);
+}
+
 static int enqueue(stl_table *table, struct request *request, stl_error *err)
 {
     struct stl_device *device = table->device;
@@ -209,23 +227,14 @@ static int enqueue(stl_table *table, struct request *request, stl_error *err)
         rc = launch(table, request, STL_KERNEL_TABLE_CLAIM, call->count, err);
     if (rc < 0)
         return rc;
-    if (request->choice.packed_count) {
-        struct stl_mailbox *mailbox = request->mailbox;
-        mailbox->packing = (struct stl_packing){.packer = &table->packer,
-                                                .call = *call,
-                                                .count = request->choice.packed_count,
-                                                .scatters = request->operation == SCATTER,
-                                                .ids = (uint64_t *)mailbox->memory};
-        if ((rc = stl_packer_enqueue(&mailbox->packing, request->stream, err)) < 0)
-            give_up_packing(table, request);
+    if (request->choice.sorts) {
+        if ((rc = enqueue_sorted(table, request, err)) < 0)
+            stay_in_place(table, request);
         return rc;
     }
     const uint64_t vectors = stl_div_up(request->rows_bytes, STL_VECTOR_BYTES);
     if (request->operation != SCATTER_ADD)
-        return launch(table, request,
-                      request->operation == GATHER ? STL_KERNEL_TABLE_GATHER
-                                                   : STL_KERNEL_TABLE_SCATTER,
-                      vectors, err);
+        return launch(table, request, stl_move_kernel(request->operation == SCATTER), vectors, err);
     rc = launch(table, request, STL_KERNEL_TABLE_SUM, request->rows.count, err);
     return rc < 0 ? rc : launch(table, request, STL_KERNEL_TABLE_ADD, request->rows.count, err);
 }
@@ -267,10 +276,14 @@ static void choose_way(stl_table *table, struct request *request)
     if (request->operation == SCATTER_ADD || device->kind != STL_DEVICE_CUDA || table->on_device)
         return;
     request->choice = stl_way_choose(&table->trials[request->operation == SCATTER], device, call);
-    if (request->choice.packed_count &&
-        stl_packer_prepare(&table->packer, device, call->count * stl_call_row_bytes(call),
-                           table->last_call) < 0)
-        give_up_packing(table, request);
+    int rc = 0;
+    if (request->choice.sorts)
+        rc = stl_sorter_prepare(&table->sorter, device, call->count, table->last_call);
+    if (rc == 0 && request->choice.packed_count)
+        rc = stl_packer_prepare(&table->packer, device, call->count * stl_call_row_bytes(call),
+                                table->last_call);
+    if (rc < 0)
+        stay_in_place(table, request);
 }
 
 static int perform(stl_table *table, struct request *request, stl_error *err)

@@ -36,8 +36,8 @@ static void move_rows(const struct stl_table_call *call, bool scatter)
         if (i + PREFETCH_ROWS < count)
             __builtin_prefetch((const void *)(uintptr_t)stl_call_row(call, i + PREFETCH_ROWS));
         const uint64_t ours = stl_call_row(call, i);
-        const uint64_t theirs = call->rows + i * row_bytes;
-        if (!scatter || stl_call_last_of(call, i) == i)
+        const uint64_t theirs = call->rows + stl_call_place(call, i) * row_bytes;
+        if (!scatter || stl_call_writes(call, i))
             stl_host_make_run((uint8_t *)(uintptr_t)(scatter ? ours : theirs),
                               scatter ? theirs : ours, program, 0);
     }
@@ -53,10 +53,20 @@ void stl_host_table_scatter(const struct stl_table_call *call)
     move_rows(call, true);
 }
 
-void stl_host_table_list(const struct stl_table_call *call)
+void stl_host_table_count(const struct stl_table_sort *sort)
 {
-    for (uint64_t i = 0; i < call->count; i++)
-        stl_call_list_id(call, i);
+    struct stl_buckets *buckets = (struct stl_buckets *)(uintptr_t)sort->buckets;
+    for (uint64_t i = 0; i < sort->call.count; i++)
+        buckets->sizes[stl_sort_bucket(sort, i)]++;
+}
+
+void stl_host_table_sort(const struct stl_table_sort *sort)
+{
+    struct stl_buckets *buckets = (struct stl_buckets *)(uintptr_t)sort->buckets;
+    for (size_t bucket = 1; bucket < STL_BUCKETS; bucket++)
+        buckets->placed[bucket] = buckets->placed[bucket - 1] + buckets->sizes[bucket - 1];
+    for (uint64_t i = 0; i < sort->call.count; i++)
+        stl_sort_place(sort, i, buckets->placed[stl_sort_bucket(sort, i)]++);
 }
 
 void stl_host_table_sum(const struct stl_table_call *call)

@@ -7,7 +7,7 @@
 #define PREFETCH_BYTES 4096
 #define CACHE_LINE 64
 
-/* Leaves out an id that is no row's: it has cancelled a gather, or does not count in a scatter. */
+/* Leaves out an id that is no row's: its call is cancelled, or a scatter repeats it later. */
 static void move_rows(void *argument, uint64_t task)
 {
     const struct stl_packing *packing = argument;
@@ -20,17 +20,17 @@ static void move_rows(void *argument, uint64_t task)
     const bool uncached = bytes % (scatters ? CACHE_LINE : STL_UNCACHED_UNIT) == 0;
     const uint64_t prefetched = scatters && uncached ? 0 : bytes;
     const uint64_t lead = stl_div_up(PREFETCH_BYTES, stl_max(bytes, CACHE_LINE));
-    const uint64_t skipped = call.count - packing->count;
-    const uint64_t first = skipped + packing->job_start + task * packing->task_rows;
-    const uint64_t end = stl_min(first + packing->task_rows, call.count);
+    const uint64_t *ids = packing->ids;
+    const uint64_t first = packing->job_start + task * packing->task_rows;
+    const uint64_t end = stl_min(first + packing->task_rows, packing->count);
     for (uint64_t i = first; i < end + lead; i++) {
-        uint64_t id = i < end ? stl_call_id(&call, i) : UINT64_MAX;
+        uint64_t id = i < end ? ids[i] : UINT64_MAX;
         for (uint64_t at = 0; id < call.table_rows && at < prefetched; at += CACHE_LINE)
             __builtin_prefetch(table + id * bytes + at);
-        if (i < first + lead || (id = stl_call_id(&call, i - lead)) >= call.table_rows)
+        if (i < first + lead || (id = ids[i - lead]) >= call.table_rows)
             continue;
         uint8_t *spread = table + id * bytes;
-        uint8_t *dense = packed + (i - lead - skipped) * bytes;
+        uint8_t *dense = packed + (i - lead) * bytes;
         uint8_t *to = scatters ? spread : dense, *from = scatters ? dense : spread;
         if (uncached)
             stl_copy_uncached(to, from, bytes);

@@ -2,14 +2,12 @@
 #include "table/packer.h"
 
 #include "base/math.h"
+#include "table/sorter.h"
 
 /* A host function takes a quarter of a millisecond in a virtual machine, and each stage has one. */
 #define MOST_STAGES 6
 #define LEAST_STAGE_BYTES (4 * STL_MIB)
 #define TASK_BYTES (128 * STL_KIB)
-
-/* These two kernels run side by side. */
-#define IN_PLACE_BLOCKS 32
 #define STAGE_BLOCKS 64
 
 /* Takes whatever an earlier try did not get. */
@@ -50,44 +48,28 @@ static int follow(const struct stl_packer *packer, void *leader, void *follower,
     return rc < 0 ? rc : device->ops->stream_wait(device, follower, packer->baton, err);
 }
 
-static int launch(const struct stl_packing *packing, struct stl_table_call *call, uint32_t blocks,
-                  void *stream, stl_error *err)
+/* Brings the ids of the packed rows to the host. */
+static int fetch_ids(const struct stl_packing *packing, void *stream, stl_error *err)
 {
     struct stl_device *device = packing->packer->device;
-    const enum stl_kernel kernel =
-        packing->scatters ? STL_KERNEL_TABLE_SCATTER : STL_KERNEL_TABLE_GATHER;
-    return device->ops->launch(device, kernel, call, blocks, 1, stream, err);
+    const uint64_t *end = (const uint64_t *)(uintptr_t)packing->call.ids + packing->call.count;
+    return device->ops->copy(device, packing->ids, end - packing->count,
+                             packing->count * sizeof *end, stream, err);
 }
 
-/* Brings the ids to the host: for a scatter, only those whose rows count. */
-static int fetch_ids(struct stl_packing *packing, void *stream, stl_error *err)
-{
-    struct stl_device *device = packing->packer->device;
-    struct stl_table_call call = packing->call;
-    packing->call.ids = (uintptr_t)packing->ids;
-    if (packing->scatters) {
-        packing->call.id_bytes = sizeof *packing->ids;
-        call.rows = (uintptr_t)packing->ids;
-        call.row_elements = 1;
-        call.rows_dtype = STL_INT64;
-        return device->ops->launch(device, STL_KERNEL_TABLE_LIST, &call, device->multiprocessors, 1,
-                                   stream, err);
-    }
-    if (call.ids == packing->call.ids)
-        return 0;
-    return device->ops->copy(device, packing->ids, (const void *)(uintptr_t)call.ids,
-                             call.count * call.id_bytes, stream, err);
-}
-
-/* Moves one stage between the packed rows and the caller's, as a call on all rows in order. */
+/* Moves one stage between the packed rows and the caller's, as a call on a table of just that
+ * stage. */
 static int launch_stage(const struct stl_packing *packing, uint64_t first, stl_error *err)
 {
+    struct stl_device *device = packing->packer->device;
     const struct stl_table_call *whole = &packing->call;
     const uint64_t index = whole->count - packing->count + first;
     struct stl_table_call stage = {
         .table = (uintptr_t)packing->packer->rows + first * stl_call_row_bytes(whole),
         .table_dtype = whole->table_dtype,
-        .rows = whole->rows + index * whole->row_elements * stl_element_bytes(whole->rows_dtype),
+        .rows = whole->rows,
+        .places = whole->places + index * sizeof(uint32_t),
+        .place_count = whole->place_count,
         .rows_dtype = whole->rows_dtype,
         .row_elements = whole->row_elements,
         .program = whole->program,
@@ -95,7 +77,8 @@ static int launch_stage(const struct stl_packing *packing, uint64_t first, stl_e
         .cancelled = whole->cancelled,
     };
     stage.table_rows = stage.count = stl_min(packing->stage_rows, packing->count - first);
-    return launch(packing, &stage, STAGE_BLOCKS, packing->packer->link_stream, err);
+    return device->ops->launch(device, stl_move_kernel(packing->scatters), &stage, STAGE_BLOCKS, 1,
+                               packing->packer->link_stream, err);
 }
 
 static int enqueue_stage(struct stl_packing *packing, uint64_t first, stl_error *err)
@@ -138,7 +121,7 @@ int stl_packer_enqueue(struct stl_packing *packing, void *stream, stl_error *err
     if (rc == 0)
         rc = follow(packer, stream, packing->scatters ? link : host, err);
     if (rc == 0 && in_place.count)
-        rc = launch(packing, &in_place, IN_PLACE_BLOCKS, stream, err);
+        rc = stl_sorted_move(packer->device, &in_place, packing->scatters, stream, err);
     for (uint64_t first = 0; first < packing->count && rc == 0; first += packing->stage_rows)
         rc = enqueue_stage(packing, first, err);
     if (rc == 0)

@@ -1,6 +1,6 @@
-/* A second way to gather and scatter. Small rows spread over a large table make the GPU wait for an
- * address translation for each one. There, CPU threads move the rows between the table and a packed
- * buffer, one stage of which is on the link while they work on another.
+/* A way to gather and scatter through the CPU. Small rows spread over a large table make the GPU
+ * wait for an address translation for each one. There, CPU threads move the rows between the table
+ * and a packed buffer, one stage of which is on the link while they work on another.
  *
  * The packer has two streams: one for the stages' kernels, and one for the host functions that wait
  * for the threads, which take long to start. Both branch from the caller's stream and rejoin it,
@@ -24,14 +24,14 @@ struct stl_packer {
     uint64_t bytes;
 };
 
-/* The last `count` rows of one call. It must stay in place until its stream has got past it. */
+/* The last `count` rows of one sorted call. It must stay in place until its stream has got past it.
+ */
 struct stl_packing {
     struct stl_packer *packer;
     struct stl_table_call call;
     uint64_t count;
     bool scatters;
-    /* Pinned, with room for the call's. A gather's are here already if they are the host's. */
-    uint64_t *ids;
+    uint64_t *ids; /* pinned, with room for those rows' */
 
     uint64_t task_rows;
     uint64_t stage_rows;
@@ -43,7 +43,7 @@ struct stl_packing {
 int stl_packer_prepare(struct stl_packer *packer, struct stl_device *device, uint64_t bytes,
                        void *idle);
 
-/* Queues the moving of all the call's rows, after its ids have been checked and claimed. */
+/* Queues the moving of all the call's rows, after its ids have been sorted. */
 int stl_packer_enqueue(struct stl_packing *packing, void *stream, stl_error *err);
 
 void stl_packer_clear(struct stl_packer *packer);

@@ -6,6 +6,7 @@
 #include "batch/pool.h"
 #include "gather/program.h"
 #include "table/packer.h"
+#include "table/sorter.h"
 #include "table/ways.h"
 
 #define STL_DTYPES (STL_FLOAT8_E5M2 + 1)
@@ -46,6 +47,7 @@ struct stl_table {
     uint64_t scratch_bytes;
     struct stl_mailbox mailboxes[STL_MAILBOXES];
     uint64_t mailed;
+    struct stl_sorter sorter;
     struct stl_packer packer;
     struct stl_trials trials[2]; /* of gathers, and of scatters */
 };

@@ -26,14 +26,19 @@ static bool may_gain(const struct stl_table_call *call)
            row_bytes <= (large_table ? 2048 : 256);
 }
 
+static enum stl_way quicker(const double *speed, enum stl_way way, enum stl_way other,
+                            double margin)
+{
+    return speed[other] > margin * speed[way] ? other : way;
+}
+
 static void end_round(struct stl_trials *trials)
 {
-    double *speed = trials->best_speed;
-    const enum stl_way best =
-        speed[STL_WAY_SHARED] > speed[STL_WAY_PACKED] ? STL_WAY_SHARED : STL_WAY_PACKED;
+    const double *speed = trials->best_speed;
     /* Packing takes the cores from the program, so it must be clearly the quicker. */
     if (trials->count == ROUND)
-        trials->kept = speed[best] > 1.1 * speed[STL_WAY_IN_PLACE] ? best : STL_WAY_IN_PLACE;
+        trials->kept = quicker(speed, quicker(speed, STL_WAY_IN_PLACE, STL_WAY_SORTED, 1),
+                               quicker(speed, STL_WAY_PACKED, STL_WAY_SHARED, 1), 1.1);
     trials->rest = trials->pause = stl_clamp(4 * trials->pause, FIRST_PAUSE, LONGEST_PAUSE);
     trials->count = 0;
     memset(trials->best_speed, 0, sizeof trials->best_speed);
@@ -50,8 +55,8 @@ static void take_time(struct stl_trials *trials, struct stl_device *device)
     best[way] = speed > best[way] ? speed : best[way];
     trials->pending_bytes = 0;
     if (way == STL_WAY_PACKED)
-        trials->in_place_share = SHARE_DISCOUNT * best[STL_WAY_IN_PLACE] /
-                                 (best[STL_WAY_IN_PLACE] + best[STL_WAY_PACKED]);
+        trials->in_place_share =
+            SHARE_DISCOUNT * best[STL_WAY_SORTED] / (best[STL_WAY_SORTED] + best[STL_WAY_PACKED]);
     if (trials->count == ROUND)
         end_round(trials);
 }
@@ -70,7 +75,8 @@ struct stl_choice stl_way_choose(struct stl_trials *trials, struct stl_device *d
         way = (enum stl_way)(trials->count % STL_WAYS);
         choice.trial = trials;
     }
-    if (way != STL_WAY_IN_PLACE)
+    choice.sorts = way != STL_WAY_IN_PLACE;
+    if (way >= STL_WAY_PACKED)
         choice.packed_count = call->count;
     if (way == STL_WAY_SHARED)
         choice.packed_count -= (uint64_t)((double)call->count * trials->in_place_share);

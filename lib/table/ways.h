@@ -8,8 +8,9 @@
 
 enum stl_way {
     STL_WAY_IN_PLACE, /* a kernel reaches each row where it lies */
-    STL_WAY_PACKED,   /* as packer.h describes */
-    STL_WAY_SHARED,   /* some rows each way, at once */
+    STL_WAY_SORTED,   /* the same, after sorter.h */
+    STL_WAY_PACKED,   /* sorted, then as packer.h describes */
+    STL_WAY_SHARED,   /* some rows in each of those two ways, at once */
     STL_WAYS
 };
 
@@ -28,6 +29,7 @@ struct stl_trials {
 };
 
 struct stl_choice {
+    bool sorts;
     uint64_t packed_count;    /* of the call's rows */
     struct stl_trials *trial; /* if this call is one */
 };
@@ -41,7 +43,7 @@ void stl_trial_begin(struct stl_trials *trials, struct stl_device *device, void 
 void stl_trial_end(struct stl_trials *trials, struct stl_device *device,
                    const struct stl_table_call *call, void *stream);
 
-/* After packing has failed: calls stay in place until the next round. */
+/* After sorting or packing has failed: calls stay in place until the next round. */
 void stl_trials_give_up(struct stl_trials *trials);
 
 void stl_trials_clear(struct stl_trials *trials, struct stl_device *device);

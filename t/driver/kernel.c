@@ -39,9 +39,19 @@ static void check_stl_table_call(const struct stl_table_call *call)
 {
     reach(call->table,
           call->table_rows * call->row_elements * stl_element_bytes(call->table_dtype));
-    reach(call->rows, call->count * call->row_elements * stl_element_bytes(call->rows_dtype));
+    reach(call->places, call->places ? call->count * sizeof(uint32_t) : 0);
+    reach(call->rows,
+          stl_call_callers_rows(call) * call->row_elements * stl_element_bytes(call->rows_dtype));
     reach(call->ids, call->count * call->id_bytes);
     reach(call->claims, call->claims ? (call->claim_mask + 1) * sizeof(uint32_t) : 0);
+}
+
+static void check_stl_table_sort(const struct stl_table_sort *sort)
+{
+    check_stl_table_call(&sort->call);
+    reach(sort->buckets, sizeof(struct stl_buckets));
+    reach(sort->ids, sort->call.count * sizeof(uint64_t));
+    reach(sort->places, sort->call.count * sizeof(uint32_t));
 }
 
 #define DEFINE_RUN(number, name, on_host, type)                                                    \
