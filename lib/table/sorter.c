@@ -6,7 +6,7 @@
 
 /* Each block works through a stretch of its own, and many stretches would need many translations.
  */
-#define SORTED_BLOCKS 8
+#define SORTED_BLOCKS 16
 
 int stl_sorter_prepare(struct stl_sorter *sorter, struct stl_device *device, uint64_t count,
                        void *idle)
