@@ -362,4 +362,14 @@ def _():
     support.same(table.numpy(), values.astype("f2"))
 
 
+@support.test_on_devices("a list of integers on both sides of 2**63 keeps every bit")
+def _(device):
+    rows = [[2**64 - 1, 2**60 + 1], [3, 2**63 + 1]]
+    table = Table.from_array(rows, "uint64", device=device)
+    tap.equal(table.numpy().tolist(), rows)
+    table.scatter([1, 0], rows)
+    tap.equal(table.numpy().tolist(), rows[::-1])
+    tap.equal(Table.from_array([[2**63, 0.5]], device=device).numpy().tolist(), [[2**63, 0.5]])
+
+
 tap.done()

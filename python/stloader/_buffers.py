@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import numbers
 import sys
 from typing import Any, NamedTuple
 
@@ -78,6 +79,18 @@ def _from_cupy(name: str, array: Any, written: bool) -> Buffer:
     return Buffer(array.data.ptr, array.shape, dtype, array.device.id, "cupy", array)
 
 
+def _exact_array(value: Any) -> Any:
+    """NumPy would round a list of integers to float64 if some need uint64 and others do not."""
+    import numpy as np
+
+    array = np.asarray(value)
+    if isinstance(value, (list, tuple)) and array.dtype == np.float64 and (array >= 2**63).any():
+        items = np.array(value, object)
+        if all(isinstance(item, numbers.Integral) and int(item) >= 0 for item in items.flat):
+            return items.astype(np.uint64)
+    return array
+
+
 def _from_numpy(name: str, value: Any, written: bool) -> Buffer:
     import numpy as np
 
@@ -89,7 +102,7 @@ def _from_numpy(name: str, value: Any, written: bool) -> Buffer:
         if not value.flags.c_contiguous:
             raise _scattered(name)
     try:
-        array = np.asarray(value)
+        array = _exact_array(value)
         array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
         dtype = _dtypes.name_of(array.dtype)
     except (TypeError, ValueError):
