@@ -281,7 +281,9 @@ typedef struct stl_trace_event {
     uint64_t bytes;
 } stl_trace_event;
 
-/* Called on one of the loader's threads, one call at a time. Must not call the loader. */
+/* Called on one of the loader's threads, one call at a time. Must not call the loader. Small
+ * batches may share a gather's times. The last gathers before a move or the end may go unreported.
+ */
 typedef void (*stl_trace_callback)(void *context, const stl_trace_event *event);
 
 typedef struct stl_loader_options {
