@@ -15,7 +15,7 @@
 #define HEAVY_BLOCKS 32
 #define SMALL_PIECE_BYTES 2048
 #define LONG_RUN_BYTES (64 * STL_KIB)
-#define MOST_BUSY_BLOCKS 48 /* further jobs go in the next launch */
+#define MOST_GRID_BLOCKS 64 /* further jobs go in the next launch */
 
 /* Finds the digits that choose the channel, and how many elements in a row share one. */
 static struct stl_pattern channel_digits(const struct stl_conversion *conversion, uint64_t *repeat)
@@ -203,13 +203,16 @@ int stl_launcher_add(struct stl_launcher *launcher, const struct stl_compiled *c
         return 0;
     const uint64_t useful = stl_div_up(job.pieces * compiled->piece_items, STL_GATHER_THREADS);
     const uint64_t blocks = stl_min(useful, stl_div_up(compiled->blocks, launcher->batches));
+    const uint64_t jobs = launcher->launch.job_count + 1;
+    if (jobs > STL_MAX_JOBS || jobs * stl_max(launcher->blocks, blocks) > MOST_GRID_BLOCKS) {
+        int rc = stl_launcher_flush(launcher, err);
+        if (rc < 0)
+            return rc;
+    }
     launcher->blocks = (uint32_t)stl_max(launcher->blocks, blocks);
-    launcher->busy_blocks += (uint32_t)blocks;
     job.program = (uintptr_t)compiled->program;
     launcher->launch.jobs[launcher->launch.job_count++] = job;
-    const bool full =
-        launcher->launch.job_count == STL_MAX_JOBS || launcher->busy_blocks >= MOST_BUSY_BLOCKS;
-    return full ? stl_launcher_flush(launcher, err) : 0;
+    return 0;
 }
 
 int stl_launcher_flush(struct stl_launcher *launcher, stl_error *err)
@@ -219,6 +222,6 @@ int stl_launcher_flush(struct stl_launcher *launcher, stl_error *err)
     if (launcher->launch.job_count)
         rc = device->ops->launch(device, STL_KERNEL_GATHER, &launcher->launch, launcher->blocks,
                                  (uint32_t)launcher->launch.job_count, launcher->stream, err);
-    launcher->launch.job_count = launcher->blocks = launcher->busy_blocks = 0;
+    launcher->launch.job_count = launcher->blocks = 0;
     return rc;
 }

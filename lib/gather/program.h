@@ -31,8 +31,7 @@ struct stl_launcher {
     void *stream;
     uint32_t batches; /* that share the blocks which one would get */
     struct stl_gather_launch launch;
-    uint32_t blocks;      /* of the widest job */
-    uint32_t busy_blocks; /* of all jobs */
+    uint32_t blocks; /* that each job gets: those of the widest */
 };
 
 /* Fills in the job's program. */
