@@ -75,9 +75,7 @@ static bool call_is_right(stl_table *table, struct shape shape, bool scatters, b
     return right;
 }
 
-/* A table's first calls of this size take each way twice: here with ids from the host, and then
- * from the device. */
-static void test_ways(struct shape shape)
+static stl_table *make_table(struct shape shape)
 {
     const stl_table_options options = {.size = sizeof options,
                                        .dtype = shape.stored,
@@ -87,11 +85,39 @@ static void test_ways(struct shape shape)
     stl_table *table;
     TAP_MUST(stl_table_create(&table, &options, &err), &err);
     memset(values, 0, sizeof values);
+    return table;
+}
+
+/* A table's first calls of this size take each way twice: here with ids from the host, and then
+ * from the device. */
+static void test_ways(struct shape shape)
+{
+    stl_table *table = make_table(shape);
     bool right = true;
     for (int round = 0; round < 2 * STL_WAYS; round++)
         right = right && call_is_right(table, shape, true, round >= STL_WAYS) &&
                 call_is_right(table, shape, false, round >= STL_WAYS);
     tap_ok(right, "gathers and scatters in each way: %s", shape.name);
+    stl_table_destroy(table);
+}
+
+/* The scatter's own scratch and its sort each take a little over 1 MiB here. */
+static void test_full_gpu(void)
+{
+    const struct shape shape = {"", STL_UINT8, STL_UINT8, MOST_ROW_BYTES, ROWS, false};
+    stl_table *table = make_table(shape);
+    memset(ids, 0, sizeof ids);
+    memset(rows, 0, sizeof rows);
+    const stl_buffer which = {sizeof which, STL_INT32, ids, COUNT / 3, 0};
+    const stl_buffer zeros = {sizeof zeros, STL_UINT8, rows, which.count * MOST_ROW_BYTES, 0};
+    TAP_MUST(stl_table_scatter(table, &which, &zeros, NULL, &err), &err);
+    TAP_MUST(stl_table_wait(table, &err), &err);
+
+    /* Beside the ids and rows of the next call, there is room for its scratch or for a sort. */
+    gpu.fake->most_device_bytes =
+        (long)sizeof ids + (long)COUNT * MOST_ROW_BYTES + (2 << 20) + 4096;
+    tap_ok(call_is_right(table, shape, true, true), "a sort takes no memory that its call needs");
+    gpu.fake->most_device_bytes = 0;
     stl_table_destroy(table);
 }
 
@@ -148,7 +174,9 @@ int main(void)
     test_sort(1000, 1000);
     test_sort(1 << 25, 1 << 25);
     test_sort(UINT64_C(1) << 36, UINT64_C(1) << 33);
-    if (gpu.fake)
+    if (gpu.fake) {
+        test_full_gpu();
         tap_equal((uint64_t)gpu.fake->live, 0, "nothing is left in the driver");
+    }
     return tap_done();
 }

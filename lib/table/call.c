@@ -308,11 +308,12 @@ static int perform(stl_table *table, struct request *request, stl_error *err)
         .cancelled = (uintptr_t)table->cancelled,
         .report = (uintptr_t)table->report,
     };
+    /* What the call needs comes before what would only make it quicker. */
+    if ((table->row_elements && (rc = find_program(table, request, err)) < 0) ||
+        (request->operation != GATHER && (rc = lay_out_scratch(table, request, err)) < 0))
+        return rc;
     choose_way(table, request);
-    if ((rc = mail(table, request, err)) < 0 ||
-        (table->row_elements && (rc = find_program(table, request, err)) < 0) ||
-        (request->operation != GATHER && (rc = lay_out_scratch(table, request, err)) < 0) ||
-        (rc = run_in_order(table, request, err)) < 0)
+    if ((rc = mail(table, request, err)) < 0 || (rc = run_in_order(table, request, err)) < 0)
         return rc;
     if (request->operation != GATHER || request->call.rows == (uintptr_t)request->rows.data)
         return 0;

@@ -26,6 +26,8 @@ struct fake_controls {
     _Atomic long live;          /* streams, events, modules and allocations */
     _Atomic long device_stalls; /* calls that waited for every stream */
     _Atomic long launches;
+    _Atomic long device_bytes;
+    _Atomic long most_device_bytes; /* if above 0 */
     _Atomic long kernel_delay_us;
     _Atomic bool cannot_register; /* registered memory would not keep its address */
 };

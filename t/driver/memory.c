@@ -42,6 +42,9 @@ static int add_region(void **memory, size_t bytes, enum kind kind)
     if (result)
         return result;
     fake_note_unsafe_call();
+    const long most = fake_controls.most_device_bytes;
+    if (kind == DEVICE && most && fake_controls.device_bytes + (long)bytes > most)
+        return CUDA_OUT_OF_MEMORY;
     struct region *region = malloc(sizeof *region);
     if (!region || (kind != REGISTERED && posix_memalign(memory, 256, bytes) != 0)) {
         free(region);
@@ -54,6 +57,7 @@ static int add_region(void **memory, size_t bytes, enum kind kind)
     regions = region;
     pthread_mutex_unlock(&lock);
     fake_controls.live++;
+    fake_controls.device_bytes += kind == DEVICE ? (long)bytes : 0;
     return 0;
 }
 
@@ -76,6 +80,7 @@ static int remove_region(void *memory, enum kind kind)
     pthread_mutex_unlock(&lock);
     if (kind != REGISTERED)
         free(memory);
+    fake_controls.device_bytes -= kind == DEVICE ? (long)region->bytes : 0;
     free(region);
     fake_controls.live--;
     return 0;
