@@ -23,6 +23,7 @@ from .timing import Batches, time_batches
 
 FILE_BYTES = 4 * GIB
 LAP_SECONDS = 1.5
+TURNS = 2
 CEILING = "the disk's ceiling"
 
 
@@ -128,13 +129,17 @@ def large_rows(arena: Arena, label: str, batch_size: int) -> None:
         samples.append(ceiling(machine, rows, "full"))
         return Timing([each.median for each in samples], note=samples[-1].note)
 
-    def after_a_sample() -> Timing:
+    def in_turns() -> Timing:
         """A disk drifts by more than the 5% in question, so its ceiling is taken on both sides."""
-        with contextlib.suppress(FileNotFoundError, subprocess.CalledProcessError):
-            sample_ceiling()  # the second sample reports a failure
-        return time_steady(machine, rows)
+        runs = []
+        for _ in range(TURNS):
+            with contextlib.suppress(FileNotFoundError, subprocess.CalledProcessError):
+                sample_ceiling()  # the last sample reports a failure
+            runs.append(time_steady(machine, rows))
+        cores = max(run.cpu_cores or 0 for run in runs)
+        return Timing([rate for run in runs for rate in run.rates], cores, runs[-1].note)
 
-    comparison.add(OURS, OURS, after_a_sample)
+    comparison.add(OURS, OURS, in_turns)
     comparison.add(CEILING, "ceiling", sample_ceiling)
     comparison.add(DATALOADER, "alternative", time_dataloader, machine, rows)
     comparison.target(0.95, CEILING)
@@ -163,7 +168,7 @@ def small_rows(arena: Arena) -> None:
 
 
 CASES = [
-    Case("cold-147k", 60, functools.partial(large_rows, label="147k", batch_size=64)),
-    Case("cold-4k", 50, functools.partial(large_rows, label="4k", batch_size=256)),
+    Case("cold-147k", 90, functools.partial(large_rows, label="147k", batch_size=64)),
+    Case("cold-4k", 90, functools.partial(large_rows, label="4k", batch_size=256)),
     Case("cold-512", 90, small_rows),
 ]
