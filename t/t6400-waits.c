@@ -264,7 +264,8 @@ static stl_batch *fetch_large(void)
     return batch;
 }
 
-/* Its first quarter holds sevens, and its next gather and scatter are packed. */
+/* Its first quarter holds sevens. Its next gather and scatter are packed, and need no more memory
+ * but the packer's. */
 static void make_large_table(void)
 {
     const stl_table_options options = {.size = sizeof options,
@@ -276,11 +277,15 @@ static void make_large_table(void)
     TAP_MUST(stl_table_create(&large.table, &options, &err), &err);
     TAP_MUST(stl_table_get_info(large.table, &info, &err), &err);
     large.data = info.data;
+    for (int64_t i = 0; i < MANY; i++)
+        large.ids[i] = i % (MANY / 4);
     for (int call = 0; call < 2; call++) {
-        TAP_MUST(scatter_large(MANY / 4), &err);
+        TAP_MUST(scatter_large(MANY), &err);
         stl_batch_release(fetch_large(), stream);
         stream_finish(cuda, stream);
     }
+    for (int64_t i = 0; i < MANY; i++)
+        large.ids[i] = i;
 }
 
 static size_t count_sevens(void)
@@ -319,8 +324,6 @@ static void test_failed_packed_gathers(void)
 
 static void test_packed_calls(void)
 {
-    for (int64_t i = 0; i < MANY; i++)
-        large.ids[i] = i;
     large.sevens = memset(pinned_allocate(cuda, (size_t)MANY * WIDE), 7, (size_t)MANY * WIDE);
     make_large_table();
     stream_stall(cuda, stream, 5 * LONG_US);
