@@ -76,22 +76,20 @@ static int wait_until_resident(struct run *run)
     return 0;
 }
 
-/* The block shuffle delivers in bursts. Goes well into the first window, which takes half of the
- * loader's memory, and stops at a long wait: the arrival of another. A run that began in the middle
- * of a window would be charged for all of the last one. */
+/* The block shuffle delivers in bursts. Stops at the arrival of a window, which shows as a wait in
+ * which much was read. A run that began in the middle of a window would be charged for all of the
+ * last one. A consumer that never waits so long is as slow as the disk, and may begin anywhere. */
 static int reach_window(struct run *run, double deadline)
 {
-    double start = now();
-    for (uint64_t count = 1; now() < deadline; count++) {
-        stl_loader_stats stats = stats_of(run->runner->loader);
-        double asked = now();
+    stl_loader_stats before = stats_of(run->runner->loader);
+    while (now() < deadline) {
         if (take_batch(run, true) < 0)
             return -1;
-        bool long_wait = now() - asked > 2 * (now() - start) / (double)count;
-        if (stats.bytes_delivered > stats.memory_used / 4 && long_wait)
+        stl_loader_stats after = stats_of(run->runner->loader);
+        if (after.bytes_read - before.bytes_read > after.memory_used / 16 ||
+            after.bytes_delivered > 2 * after.memory_used)
             break;
-        if (stats.bytes_delivered > 2 * stats.memory_used)
-            break;
+        before = after;
     }
     return 0;
 }
