@@ -36,6 +36,7 @@ libinternal_la_SOURCES = \
 	lib/base/crew.c lib/base/crew.h \
 	lib/base/error.c lib/base/error.h \
 	lib/base/ids.c lib/base/ids.h \
+	lib/base/kernel_files.c lib/base/kernel_files.h \
 	lib/base/math.h \
 	lib/base/random.h \
 	lib/base/sized.c lib/base/sized.h \
@@ -217,7 +218,8 @@ clean-python:
 ## Tests. Each is a stand-alone program or script that prints TAP.
 
 C_TESTS = \
-	t/t0000-base.t t/t0200-order.t t/t0300-plan.t t/t1000-npy.t t/t1010-npz.t \
+	t/t0000-base.t t/t0200-order.t t/t0300-plan.t t/t0310-queue.t \
+	t/t1000-npy.t t/t1010-npz.t \
 	t/t1020-safetensors.t t/t1030-small-formats.t t/t1040-raw.t t/t1050-detect.t \
 	t/t1060-shards.t t/t1070-decode.t t/t1080-rewrite.t t/t1090-inspect.t t/t2000-loader.t \
 	t/t2100-kernels.t t/t2200-lifetimes.t t/t2210-small-batches.t t/t2300-ranks.t \

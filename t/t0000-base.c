@@ -1,7 +1,6 @@
 /* Quoting, sizes, option structs of other releases, and the machine's free memory. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/math.h"
@@ -96,31 +95,24 @@ static void test_struct_sizes(void)
     stl_array_destroy(array);
 }
 
-static void put(const char *name, const char *text)
-{
-    for (const char *slash = name; (slash = strchr(slash + 1, '/'));)
-        mkdir(tap_path("%.*s", (int)(slash - name), name), 0755);
-    tap_write(name, text, strlen(text));
-}
-
 static void test_available_memory(void)
 {
     const char *root = tap_path(".");
-    put("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable:    8000 kB\n");
-    put("proc/self/cgroup", "0::/job/task\n");
-    put("sys/fs/cgroup/job/task/memory.max", "max\n");
+    tap_put("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable:    8000 kB\n");
+    tap_put("proc/self/cgroup", "0::/job/task\n");
+    tap_put("sys/fs/cgroup/job/task/memory.max", "max\n");
     tap_equal(stl_available_memory(root), 8192000, "without a limit, the machine's");
-    put("sys/fs/cgroup/job/memory.max", "5000000\n");
-    put("sys/fs/cgroup/job/memory.current", "4000000\n");
-    put("sys/fs/cgroup/job/memory.stat", "anon 1\ninactive_file 2000000\nactive_file 500000\n");
+    tap_put("sys/fs/cgroup/job/memory.max", "5000000\n");
+    tap_put("sys/fs/cgroup/job/memory.current", "4000000\n");
+    tap_put("sys/fs/cgroup/job/memory.stat", "anon 1\ninactive_file 2000000\nactive_file 500000\n");
     tap_equal(stl_available_memory(root), 3500000, "a parent's limit, less what cannot be dropped");
-    put("sys/fs/cgroup/job/task/memory.high", "3000000\n");
+    tap_put("sys/fs/cgroup/job/task/memory.high", "3000000\n");
     tap_equal(stl_available_memory(root), 3000000, "a limit at which the group is throttled");
-    put("proc/self/cgroup", "5:cpu:/\n4:memory:/docker/0123\n");
-    put("sys/fs/cgroup/memory/memory.limit_in_bytes", "700000\n");
-    put("sys/fs/cgroup/memory/memory.usage_in_bytes", "100000\n");
+    tap_put("proc/self/cgroup", "5:cpu:/\n4:memory:/docker/0123\n");
+    tap_put("sys/fs/cgroup/memory/memory.limit_in_bytes", "700000\n");
+    tap_put("sys/fs/cgroup/memory/memory.usage_in_bytes", "100000\n");
     tap_equal(stl_available_memory(root), 600000, "a container's limit under cgroup v1");
-    put("sys/fs/cgroup/memory/memory.stat", "cache 0\nhierarchical_memory_limit 500000\n");
+    tap_put("sys/fs/cgroup/memory/memory.stat", "cache 0\nhierarchical_memory_limit 500000\n");
     tap_equal(stl_available_memory(root), 400000, "and that of a parent which it cannot see");
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/kernel_files.h"
 #include "base/math.h"
 #include "base/system.h"
 
@@ -28,42 +29,14 @@ static const struct hierarchy version_1 = {
     "memory.usage_in_bytes",
     {"total_inactive_file ", "total_active_file "}};
 
-static FILE *open_in(const char *folder, const char *name)
-{
-    char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path)
-        return NULL;
-    return fopen(path, "re");
-}
-
-/* The number after `key` at the start of a line, or `otherwise`. */
-static uint64_t read_number(const char *folder, const char *name, const char *key,
-                            uint64_t otherwise)
-{
-    FILE *file = open_in(folder, name);
-    if (!file)
-        return otherwise;
-    char line[256];
-    while (fgets(line, sizeof line, file))
-        if (!strncmp(line, key, strlen(key))) {
-            char *end;
-            uint64_t number = strtoull(line + strlen(key), &end, 10);
-            if (end > line + strlen(key))
-                otherwise = number;
-            break;
-        }
-    fclose(file);
-    return otherwise;
-}
-
 static uint64_t room_in_group(const struct hierarchy *hierarchy, const char *folder)
 {
     uint64_t limit = UINT64_MAX;
-    uint64_t used = read_number(folder, hierarchy->usage, "", 0);
+    uint64_t used = stl_read_number(folder, hierarchy->usage, "", 0);
     for (size_t i = 0; i < 2; i++) {
-        limit = stl_min(limit, read_number(folder, hierarchy->limits[i].file,
-                                           hierarchy->limits[i].key, UINT64_MAX));
-        used = stl_sub_capped(used, read_number(folder, "memory.stat", hierarchy->cache[i], 0));
+        limit = stl_min(limit, stl_read_number(folder, hierarchy->limits[i].file,
+                                               hierarchy->limits[i].key, UINT64_MAX));
+        used = stl_sub_capped(used, stl_read_number(folder, "memory.stat", hierarchy->cache[i], 0));
     }
     return stl_sub_capped(limit, used);
 }
@@ -89,10 +62,10 @@ uint64_t stl_available_memory(const char *root)
 {
     const uint64_t free_bytes =
         (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t room =
-        stl_mul_capped(read_number(root, "proc/meminfo", "MemAvailable:", free_bytes / 1024), 1024);
+    uint64_t room = stl_mul_capped(
+        stl_read_number(root, "proc/meminfo", "MemAvailable:", free_bytes / 1024), 1024);
 
-    FILE *groups = open_in(root, "proc/self/cgroup");
+    FILE *groups = stl_open_in(root, "proc/self/cgroup");
     if (!groups)
         return room;
     char line[PATH_MAX];

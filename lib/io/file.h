@@ -39,4 +39,7 @@ int stl_file_prepare(struct stl_file *file, bool try_direct, stl_error *err);
 /* Whether most of a sample of the files' bytes is in the page cache. */
 bool stl_files_are_cached(const struct stl_files *files);
 
+/* How many reads to keep in flight, at most STL_QUEUE_DEPTH. `root` is "" but in tests. */
+size_t stl_files_depth(const struct stl_files *files, const char *root);
+
 #endif

@@ -2,18 +2,24 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/resource.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/kernel_files.h"
 #include "base/math.h"
 #include "base/random.h"
 #include "base/system.h"
+#include "io/engine.h"
 #include "io/file.h"
 
 #define SECTOR 512
 #define CACHE_SAMPLES 32
+
+/* A disk that takes fewer, as one on SATA does, gains from what the kernel sorts and merges. */
+#define LEAST_DEPTH 128
 
 /* The alignment that the file system states, 0 if it has no direct reads, or -1 if it is silent. */
 static int64_t stated_alignment(int fd)
@@ -133,4 +139,35 @@ bool stl_files_are_cached(const struct stl_files *files)
             return false;
     }
     return true;
+}
+
+/* How many requests one queue of a disk holds, or `otherwise`. A partition's folder lies in its
+ * disk's. */
+static uint64_t disk_tags(dev_t device, const char *root, uint64_t otherwise)
+{
+    char name[64];
+    for (int partition = 1; partition >= 0; partition--) {
+        snprintf(name, sizeof name, "sys/dev/block/%u:%u/%smq/0/nr_tags", major(device),
+                 minor(device), partition ? "../" : "");
+        otherwise = stl_read_number(root, name, "", otherwise);
+    }
+    return otherwise;
+}
+
+/* Reads that the disk has no room for wait in the kernel, where a worker competes with the reader
+ * thread to pass them on. That costs more than keeping them back. */
+size_t stl_files_depth(const struct stl_files *files, const char *root)
+{
+    const struct stat *first = NULL;
+    for (size_t i = 0; i < files->count; i++) {
+        const struct stl_source *source = files->all[i].source;
+        if (stl_source_in_memory(source))
+            continue;
+        if (!first)
+            first = &source->status;
+        if (source->status.st_dev != first->st_dev)
+            return STL_QUEUE_DEPTH;
+    }
+    const uint64_t tags = first ? disk_tags(first->st_dev, root, UINT64_MAX) : UINT64_MAX;
+    return stl_clamp(tags, LEAST_DEPTH, STL_QUEUE_DEPTH);
 }

@@ -84,8 +84,8 @@ static int start_read(struct stl_queue *queue, struct stl_job *job, stl_error *e
     /* While both priorities have reads to start, neither takes more than half of the queue. */
     struct stl_traffic *traffic = &queue->traffic[job->priority];
     const bool contested = queue->waiting[STL_FOR_BATCH] && queue->waiting[STL_AHEAD];
-    if (!queue->free_flights || traffic->bytes >= MOST_BYTES_IN_FLIGHT ||
-        (contested && traffic->reads >= STL_QUEUE_DEPTH / 2))
+    if (queue->in_flight == queue->depth || traffic->bytes >= MOST_BYTES_IN_FLIGHT ||
+        (contested && traffic->reads >= queue->depth / 2))
         return -EAGAIN;
     int rc = stl_files_acquire(queue->files, read->file, err);
     if (rc < 0)

@@ -48,6 +48,7 @@ struct stl_traffic {
 
 struct stl_queue {
     struct stl_engine *engine; /* NULL if every file is in memory */
+    size_t depth;              /* the most reads in flight */
     struct stl_files *files;
     stl_trace_callback trace;
     void *trace_context;
@@ -64,7 +65,7 @@ struct stl_queue {
     _Atomic uint64_t requests;
 };
 
-/* Readies a zeroed queue. The caller sets its engine. */
+/* Readies a zeroed queue. The caller sets its engine and depth. */
 void stl_queue_init(struct stl_queue *queue, struct stl_files *files, stl_trace_callback trace,
                     void *trace_context);
 

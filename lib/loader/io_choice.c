@@ -15,6 +15,7 @@ static int choose_engine(stl_loader *loader, struct stl_io_choice *choice, stl_e
 {
     const stl_io io = loader->options.io;
     struct stl_engine **engine = &loader->reader.queue.engine;
+    loader->reader.queue.depth = stl_files_depth(&loader->files, "");
     if (io != STL_IO_PREAD && stl_uring_create(engine, &choice->uring_refusal) == 0) {
         loader->choices.uses_io_uring = true;
         return 0;

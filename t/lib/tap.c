@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 struct path {
@@ -177,4 +178,11 @@ const char *tap_write(const char *name, const void *data, size_t bytes)
     bool written = file && (!bytes || fwrite(data, 1, bytes, file) == bytes);
     TAP_MUST(file && fclose(file) == 0 && written ? 0 : -1, NULL);
     return path;
+}
+
+void tap_put(const char *name, const char *text)
+{
+    for (const char *slash = name; (slash = strchr(slash + 1, '/'));)
+        mkdir(tap_path("%.*s", (int)(slash - name), name), 0755);
+    tap_write(name, text, strlen(text));
 }

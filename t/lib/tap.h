@@ -40,4 +40,7 @@ const char *tap_path(const char *format, ...) TAP_PRINTF(1, 2);
 /* Writes a file in that folder, and returns its path. */
 const char *tap_write(const char *name, const void *data, size_t bytes);
 
+/* Writes a text file there, and makes the folders in its name. */
+void tap_put(const char *name, const char *text);
+
 #endif
