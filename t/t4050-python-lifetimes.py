@@ -13,6 +13,8 @@ ROWS = support.numbered(4096, 256)
 rows = stloader.open(support.saved("rows.npy", ROWS))
 SUMS = ROWS.reshape(64, -1).sum(1, dtype="i8")  # of batches of 64
 LONG_KERNEL = 10_000_000  # cycles: several milliseconds
+# A GPU keeps 64 of these small batches ready, which is all of the rows.
+BATCH_MEMORY_BOUND = {"cpu": ROWS.nbytes, "cuda": 2 * ROWS.nbytes}
 
 
 def torch_loader(device, fields=rows, **options):
@@ -46,7 +48,7 @@ def _(device):
             thread.start()
             thread.join()
         sizes.append(loader.stats()["batch_memory"])
-    assert 0 < sizes[-1] < 2 * ROWS.nbytes, sizes
+    assert 0 < sizes[-1] < BATCH_MEMORY_BOUND[device], sizes
 
 
 @test_on_devices("an iterator outlives its loader")
@@ -168,7 +170,7 @@ def check_flat(step, count):
 def _(device):
     loader = torch_loader(device, shuffle=True, io="pread")
     check_flat(lambda: next(iter(loader)), 1000)
-    assert loader.stats()["batch_memory"] < 2 * ROWS.nbytes, loader.stats()
+    assert loader.stats()["batch_memory"] < BATCH_MEMORY_BOUND[device], loader.stats()
 
 
 @test_on_devices("so do loaders that are dropped in mid-epoch")
