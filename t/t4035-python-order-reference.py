@@ -76,7 +76,8 @@ def delivered(rows, epoch, count, **options):
 
 @tap.test("the exact shuffle")
 def _():
-    for rows in (1, 2, 63, 64, 65, 1000, 65535, 65536, 10**6 + 3, 9 * 10**9, 2**62 + 1):
+    small = (1, 2, 63, 64, 65, 1000, 65535, 65536, 10**6 + 3)
+    for rows in (*small, 2**32, 2**33, 2**33 + 1, 9 * 10**9, 2**62 + 1):
         for seed, epoch in ((0, 0), (7, 1), (2**64 - 1, 12345)):
             count = min(rows, 200)
             got = delivered(rows, epoch, count, shuffle=True, seed=seed)

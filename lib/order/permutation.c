@@ -8,6 +8,7 @@
 #define LEAST_DOMAIN 64
 #define SMALL_COUNT 65536
 #define LANES 64
+#define NARROW_RADIX 65536
 
 void stl_permutation_init(struct stl_permutation *permutation, uint64_t count, uint64_t key)
 {
@@ -28,7 +29,26 @@ STL_LOOP uint32_t scramble(uint32_t digit, uint32_t key)
     return (x ^ x >> 15) * 0x85ebca6bU;
 }
 
-STL_LOOP void network(const struct stl_permutation *permutation, uint64_t *values, size_t count,
+/* The high word of x * radix. Vectors do this much faster where no product needs 64 bits. */
+STL_LOOP uint32_t scale(uint32_t x, uint32_t radix, bool narrow)
+{
+    if (narrow)
+        return ((x >> 16) * radix + ((x & 0xffff) * radix >> 16)) >> 16;
+    return (uint32_t)((uint64_t)x * radix >> 32);
+}
+
+STL_LOOP void turn(uint32_t *high, const uint32_t *low, size_t count, uint32_t key, uint32_t radix,
+                   bool inverse, bool narrow)
+{
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t by = scale(scramble(low[i], key), radix, narrow);
+        const uint32_t sum = high[i] + (inverse ? radix - by : by);
+        high[i] = sum - radix < sum ? sum - radix : sum;
+    }
+}
+
+/* Returns whether any result may be beyond the permutation's count. */
+STL_LOOP bool network(const struct stl_permutation *permutation, uint64_t *values, size_t count,
                       bool inverse)
 {
     const uint32_t low_bits = permutation->low_bits;
@@ -44,16 +64,18 @@ STL_LOOP void network(const struct stl_permutation *permutation, uint64_t *value
         if (round % 2 == 0) {
             for (size_t i = 0; i < count; i++)
                 low[i] ^= scramble(high[i], key) >> (32 - low_bits);
-            continue;
-        }
-        for (size_t i = 0; i < count; i++) {
-            const uint32_t turn = (uint32_t)((uint64_t)scramble(low[i], key) * radix >> 32);
-            const uint32_t sum = high[i] + (inverse ? radix - turn : turn);
-            high[i] = sum - radix < sum ? sum - radix : sum;
+        } else if (radix <= NARROW_RADIX) {
+            turn(high, low, count, key, radix, inverse, true);
+        } else {
+            turn(high, low, count, key, radix, inverse, false);
         }
     }
-    for (size_t i = 0; i < count; i++)
+    uint32_t highest = 0;
+    for (size_t i = 0; i < count; i++) {
         values[i] = (uint64_t)high[i] << low_bits | low[i];
+        highest = high[i] > highest ? high[i] : highest;
+    }
+    return highest >= permutation->count >> low_bits;
 }
 
 STL_LOOP void walk(const struct stl_permutation *permutation, uint64_t *values, size_t count,
@@ -61,11 +83,9 @@ STL_LOOP void walk(const struct stl_permutation *permutation, uint64_t *values, 
 {
     for (size_t at = 0; at < count; at += LANES) {
         const size_t lanes = stl_min(count - at, LANES);
-        if (lanes == LANES)
-            network(permutation, values + at, LANES, inverse);
-        else
-            network(permutation, values + at, lanes, inverse);
-        for (size_t i = at; i < at + lanes; i++)
+        const bool strayed = lanes == LANES ? network(permutation, values + at, LANES, inverse)
+                                            : network(permutation, values + at, lanes, inverse);
+        for (size_t i = at; strayed && i < at + lanes; i++)
             while (values[i] >= permutation->count)
                 network(permutation, values + i, 1, inverse);
     }
