@@ -243,6 +243,9 @@ static inline uint64_t address_of(const struct stl_run_set *set, uint64_t unit, 
     if (set->buckets) {
         const size_t bucket = stl_min(unit >> set->bucket_shift, set->bucket_count - 1);
         run += set->buckets[bucket];
+        /* Where runs are long, as in a resident track, this is nearly always the one. */
+        if (unit - run->first < run->count)
+            return run->address + (unit - run->first) * stride;
         candidates = set->buckets[bucket + 1] - set->buckets[bucket] + 1;
     }
     for (; candidates > 1; candidates -= candidates / 2)
