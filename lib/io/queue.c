@@ -18,6 +18,7 @@ void stl_queue_init(struct stl_queue *queue, struct stl_files *files, stl_trace_
     queue->trace = trace;
     queue->trace_context = trace_context;
     queue->files = files;
+    queue->depth = STL_QUEUE_DEPTH;
     for (size_t i = 0; i < STL_QUEUE_DEPTH; i++) {
         queue->flights[i].next_free = queue->free_flights;
         queue->free_flights = &queue->flights[i];

@@ -65,7 +65,7 @@ struct stl_queue {
     _Atomic uint64_t requests;
 };
 
-/* Readies a zeroed queue. The caller sets its engine and depth. */
+/* Readies a zeroed queue. The caller sets its engine, and may lower its depth. */
 void stl_queue_init(struct stl_queue *queue, struct stl_files *files, stl_trace_callback trace,
                     void *trace_context);
 
