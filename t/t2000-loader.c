@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/dataset.h"
+#include "lib/ways.h"
 
 #define ROWS 3001
 #define ALL UINT64_MAX
@@ -217,6 +217,35 @@ static void test_trace(const struct dataset *dataset, stl_device_kind device)
            "%s: the trace sees reads and gathers", device_name(device));
 }
 
+static void note_largest_gather(void *context, const stl_trace_event *event)
+{
+    uint64_t *largest = context;
+    if (event->stage == STL_TRACE_GATHER && event->bytes > *largest)
+        *largest = event->bytes;
+}
+
+static void test_long_resident_batches(stl_device_kind device)
+{
+    enum { BATCH = 40001, ROW_BYTES = 9 };
+    struct dataset dataset = {.rows = 100000, .row_bytes = ROW_BYTES, .shards = 2};
+    dataset_write(&dataset);
+    uint64_t largest = 0;
+    stl_loader *loader =
+        loader_over(dataset.array, (stl_loader_options){.batch_size = BATCH,
+                                                        .shuffle = STL_SHUFFLE_FULL,
+                                                        .io = STL_IO_RESIDENT,
+                                                        .device = device,
+                                                        .trace = note_largest_gather,
+                                                        .trace_context = &largest});
+    bool right = true;
+    for (int epoch = 0; epoch < 3; epoch++)
+        right = right && epoch_is_right(loader, &dataset);
+    stl_loader_destroy(loader);
+    tap_ok(right && largest == (uint64_t)BATCH * ROW_BYTES,
+           "%s: a long batch of resident rows is made by one launch", device_name(device));
+    dataset_remove(&dataset);
+}
+
 int main(void)
 {
     gpu_open();
@@ -229,6 +258,7 @@ int main(void)
         test_callers_ids(&dataset, device);
         test_beyond_32_bits(device);
         test_trace(&dataset, device);
+        test_long_resident_batches(device);
     }
     test_refusals(&dataset);
     dataset_remove(&dataset);

@@ -237,6 +237,28 @@ def _(device):
     assert array.nbytes <= loader.stats()["bytes_read"] < 1.5 * array.nbytes, loader.stats()
 
 
+@test_on_devices("a resident batch of more pieces than are planned at once")
+def _(device):
+    values, labels = support.numbered(6000, 3 * 300).reshape(6000, 3, 300), np.arange(6000)
+    stored = stloader.open(support.saved("wide.npy", values))
+    fields = stored[:, :, :2], stloader.open(labels), stored[:, :2, 299]
+    expected = values[:, :, :2], labels, values[:, :2, 299]
+    order = {"shuffle": "block", "rank": 1, "world_size": 2}
+    with support.loader_on("cpu", fields, 100, **order) as loader:
+        epochs = [np.concatenate([batch[1] for batch in loader]) for _ in range(4)]
+    for with_index in False, True:
+        options = {"io": "resident", "with_index": with_index, **order}
+        with support.loader_on(device, fields, 3000, **options) as loader:
+            # Rows may still be read in the first epochs, while memory fills.
+            for ids in epochs:
+                (batch,) = loader
+                if with_index:
+                    batch, got = batch
+                    same(got, ids)
+                for got, rows in zip(batch, expected, strict=True):
+                    same(got, rows[ids])
+
+
 @tap.test("an integer or None on the row axis")
 def _():
     values = support.numbered(4, 6).reshape(4, 3, 2)

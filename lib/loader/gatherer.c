@@ -12,11 +12,6 @@ struct group {
     void *stream;
 };
 
-static struct stl_part *part_at(stl_loader *loader, uint64_t number)
-{
-    return &loader->parts[number % STL_PARTS];
-}
-
 static bool ends_batch(const struct stl_part *part)
 {
     return part->first_row + part->rows == part->batch_rows;
@@ -37,7 +32,7 @@ static uint64_t count_group(stl_loader *loader, uint64_t wanted)
 {
     if (loader->launched == loader->staged)
         return 0;
-    const struct stl_part *first = part_at(loader, loader->launched);
+    const struct stl_part *first = stl_part_at(loader, loader->launched);
     uint64_t bytes = batch_bytes(loader, first);
     const uint64_t room = loader->budget.ready_bytes / (loader->ready.count + 1 + STL_HELD_BATCHES);
     if (!loader->filling.count && loader->ready.count && (!wanted || bytes > room))
@@ -47,7 +42,7 @@ static uint64_t count_group(stl_loader *loader, uint64_t wanted)
         return 1;
     uint64_t count = 1;
     for (; count < stl_min(wanted, loader->staged - loader->launched); count++) {
-        const struct stl_part *part = part_at(loader, loader->launched + count);
+        const struct stl_part *part = stl_part_at(loader, loader->launched + count);
         bytes = stl_add_capped(bytes, batch_bytes(loader, part));
         if (!ends_batch(part) || bytes > MOST_SHARED_BYTES)
             break;
@@ -89,7 +84,7 @@ static int mark(struct stl_device *device, void **event, bool timed, void *strea
 static int take_batches(stl_loader *loader, struct group group, stl_error *err)
 {
     while (loader->filling.count < group.count) {
-        const uint64_t rows = part_at(loader, group.first + loader->filling.count)->batch_rows;
+        const uint64_t rows = stl_part_at(loader, group.first + loader->filling.count)->batch_rows;
         stl_batch *batch;
         int rc = stl_pool_take(loader->pool, &batch, rows, group.stream, err);
         if (rc < 0)
@@ -105,7 +100,7 @@ static int fill(stl_loader *loader, struct group group, stl_error *err)
         .device = loader->device, .stream = group.stream, .batches = (uint32_t)group.count};
     int rc = 0;
     for (const stl_batch *batch = loader->filling.first; batch && rc == 0; batch = batch->next)
-        rc = add_jobs(loader, part_at(loader, group.first++), batch, &launcher, err);
+        rc = add_jobs(loader, stl_part_at(loader, group.first++), batch, &launcher, err);
     return rc < 0 ? rc : stl_launcher_flush(&launcher, err);
 }
 
@@ -122,7 +117,7 @@ static int mark_filled(stl_loader *loader, void *stream, stl_error *err)
 static int launch(stl_loader *loader, struct group group, stl_error *err)
 {
     struct stl_device *device = loader->device;
-    struct stl_part *first = part_at(loader, group.first);
+    struct stl_part *first = stl_part_at(loader, group.first);
     const bool traced = loader->options.trace != NULL;
     first->launched_parts = group.count;
 
@@ -163,7 +158,7 @@ int stl_gatherer_work(stl_loader *loader, stl_error *err)
             break;
 
         loader->launched += group.count;
-        if (ends_batch(part_at(loader, group.first))) {
+        if (ends_batch(stl_part_at(loader, group.first))) {
             while (loader->filling.count)
                 stl_batch_list_push(&loader->ready, stl_batch_list_pop(&loader->filling));
             wanted = stl_sub_capped(wanted, group.count);

@@ -133,6 +133,11 @@ struct stl_loader {
     stl_loader_stats totals; /* the members that count */
 };
 
+static inline struct stl_part *stl_part_at(stl_loader *loader, uint64_t number)
+{
+    return &loader->parts[number % STL_PARTS];
+}
+
 /* options.c: checks the arguments, and fills in what is constant. */
 int stl_loader_describe(stl_loader *loader, stl_array *const *fields, size_t count,
                         const stl_loader_options *options, stl_error *err);

@@ -76,23 +76,36 @@ static void advance(stl_loader *loader, uint64_t rows)
     aim(loader);
 }
 
+static bool may_be_read(const stl_loader *loader, size_t track)
+{
+    const struct stl_store *store = loader->reader.stores[track];
+    return loader->shares[track].strategy != STL_IN_PLACE && !(store && store->complete);
+}
+
 /* The most of the ring that one row takes. */
 static uint64_t ring_row_bytes(const stl_loader *loader)
 {
     uint64_t bytes = (loader->row_units + 1) * sizeof(uint64_t);
-    for (size_t i = 0; i < loader->track_count; i++) {
-        const struct stl_store *store = loader->reader.stores[i];
-        if (loader->shares[i].strategy != STL_IN_PLACE && !(store && store->complete))
+    for (size_t i = 0; i < loader->track_count; i++)
+        if (may_be_read(loader, i))
             bytes += stl_staged_row_bytes(&loader->tracks[i]);
-    }
     return bytes;
+}
+
+/* The rows that the reader's lists of ids and extents hold. */
+static uint64_t listed_rows(const stl_loader *loader)
+{
+    return loader->budget.part_units / stl_max(loader->row_units, 1);
 }
 
 static uint64_t rows_to_plan(stl_loader *loader, uint64_t row_bytes)
 {
     struct stl_reader *reader = &loader->reader;
-    const uint64_t most = stl_clamp(reader->ring.bytes / 8 / row_bytes, 1,
-                                    loader->budget.part_units / stl_max(loader->row_units, 1));
+    /* The link idles between launches, so only the planning of reads cuts parts shorter. */
+    uint64_t most = stl_max(reader->ring.bytes / 8 / row_bytes, 1);
+    for (size_t i = 0; i < loader->track_count; i++)
+        if (may_be_read(loader, i))
+            most = stl_min(most, listed_rows(loader));
     struct stl_span span = reader->rest;
     if (span.count > most)
         span.count = stl_div_up(span.count, stl_div_up(span.count, most));
@@ -104,15 +117,15 @@ static uint64_t rows_to_plan(stl_loader *loader, uint64_t row_bytes)
 }
 
 /* Writes the address of each of a track's units that is in memory, and lists the others. */
-static size_t locate(stl_loader *loader, size_t index, const struct stl_part *part,
-                     const uint64_t *ids, uint64_t *addresses, struct stl_extent *missing)
+static size_t locate(stl_loader *loader, size_t index, struct stl_place place, const uint64_t *ids,
+                     uint64_t rows, uint64_t *addresses, struct stl_extent *missing)
 {
     const struct stl_track *track = &loader->tracks[index];
     struct stl_store *store = loader->reader.stores[index];
-    if (store && !store->ops->locate(store, part->place, ids, part->rows, addresses))
+    if (store && !store->ops->locate(store, place, ids, rows, addresses))
         return 0;
     size_t count = 0;
-    for (uint64_t row = 0; row < part->rows; row++)
+    for (uint64_t row = 0; row < rows; row++)
         for (uint64_t piece = 0; piece < track->piece_count; piece++, addresses++) {
             if (store && *addresses)
                 continue;
@@ -126,27 +139,43 @@ static size_t locate(stl_loader *loader, size_t index, const struct stl_part *pa
     return count;
 }
 
+/* Finds the ids and addresses of the part's rows from `first` on, as many as can be listed. Returns
+ * the number of extents to read. A part that may have any is no longer than that. */
+static size_t find_rows(stl_loader *loader, const struct stl_part *part, uint64_t first)
+{
+    struct stl_reader *reader = &loader->reader;
+    const struct stl_span span = {reader->rest.first + first * reader->rest.stride,
+                                  reader->rest.stride,
+                                  stl_min(part->rows - first, listed_rows(loader))};
+    uint64_t *ids = part->ids ? part->ids + first : reader->ids;
+    if (reader->submission)
+        memcpy(ids, reader->submission->ids + span.first, span.count * sizeof *ids);
+    else
+        stl_order_ids(&reader->order, span, ids);
+
+    uint64_t *addresses = part->addresses;
+    size_t missing = 0;
+    for (size_t i = 0; i < loader->track_count; i++) {
+        const uint64_t pieces = loader->tracks[i].piece_count;
+        missing += locate(loader, i, part->place, ids, span.count, addresses + first * pieces,
+                          reader->extents + missing);
+        addresses += part->rows * pieces;
+    }
+    return missing;
+}
+
 /* Lays the part out in the ring from `memory` on, and returns the bytes that it takes. */
 static int64_t lay_out(stl_loader *loader, struct stl_part *part, uint8_t *memory, uint64_t room,
                        stl_error *err)
 {
     struct stl_reader *reader = &loader->reader;
-    uint64_t *ids = loader->options.with_index ? (uint64_t *)memory : reader->ids;
-    if (reader->submission)
-        memcpy(ids, reader->submission->ids + reader->rest.first, part->rows * sizeof *ids);
-    else
-        stl_order_ids(&reader->order,
-                      (struct stl_span){reader->rest.first, reader->rest.stride, part->rows}, ids);
-    part->ids = ids;
-    part->addresses = (uint64_t *)memory + (loader->options.with_index ? part->rows : 0);
-
-    uint64_t *addresses = part->addresses;
+    part->ids = loader->options.with_index ? (uint64_t *)memory : NULL;
+    part->addresses = (uint64_t *)memory + (part->ids ? part->rows : 0);
     size_t missing = 0;
-    for (size_t i = 0; i < loader->track_count; i++) {
-        missing += locate(loader, i, part, ids, addresses, reader->extents + missing);
-        addresses += part->rows * loader->tracks[i].piece_count;
-    }
-    part->job.buffer = (uint8_t *)addresses;
+    for (uint64_t first = 0; first < part->rows; first += listed_rows(loader))
+        missing += find_rows(loader, part, first);
+
+    part->job.buffer = (uint8_t *)(part->addresses + part->rows * loader->row_units);
     const int64_t lists = part->job.buffer - memory;
     const int64_t used = stl_plan_reads(&part->job, room - (uint64_t)lists, reader->extents,
                                         missing, STL_NEAR_BYTES, err);
@@ -168,7 +197,7 @@ int stl_plan_part(stl_loader *loader, stl_error *err)
     if (!memory)
         return 0;
 
-    struct stl_part *part = &loader->parts[reader->planned % STL_PARTS];
+    struct stl_part *part = stl_part_at(loader, reader->planned);
     part->place = reader->progress.planned;
     part->batch_rows = reader->batch_rows;
     part->first_row = reader->batch_rows - reader->rest.count;

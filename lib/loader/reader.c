@@ -26,8 +26,7 @@ static bool look(stl_loader *loader, struct snapshot *seen)
     return go_on;
 }
 
-/* Ties the GPU's clock to the host's, for the trace.
- */
+/* Ties the GPU's clock to the host's, for the trace. */
 static int tie_clocks(stl_loader *loader, stl_error *err)
 {
     struct stl_device *device = loader->device;
@@ -67,21 +66,21 @@ static int retire(stl_loader *loader, uint64_t launched, stl_error *err)
     struct stl_reader *reader = &loader->reader;
     int moved = 0;
     for (; reader->retired < launched; moved = 1) {
-        const struct stl_part *first = &loader->parts[reader->retired % STL_PARTS];
+        const struct stl_part *first = stl_part_at(loader, reader->retired);
         int rc = device->ops->event_query(device, first->gathered, err);
         if (rc < 0)
             return rc;
         if (rc == 0)
             break;
         for (uint64_t i = 0; i < first->launched_parts; i++) {
-            const struct stl_part *part = &loader->parts[reader->retired++ % STL_PARTS];
+            const struct stl_part *part = stl_part_at(loader, reader->retired++);
             stl_ring_give_back(&reader->ring, part->ring_mark);
             if (loader->options.trace)
                 trace_gather(loader, part, first);
         }
     }
     reader->progress.retired = reader->retired < reader->planned
-                                   ? loader->parts[reader->retired % STL_PARTS].place
+                                   ? stl_part_at(loader, reader->retired)->place
                                    : reader->progress.planned;
     return moved;
 }
@@ -91,7 +90,7 @@ static void hand_over(stl_loader *loader)
     struct stl_reader *reader = &loader->reader;
     const uint64_t before = reader->staged;
     while (reader->staged < reader->planned &&
-           stl_job_done(&loader->parts[reader->staged % STL_PARTS].job))
+           stl_job_done(&stl_part_at(loader, reader->staged)->job))
         reader->staged++;
     if (reader->staged == before)
         return;
@@ -145,7 +144,7 @@ static int rest(stl_loader *loader, const struct snapshot *seen, stl_error *err)
                                reader->planned - reader->retired == STL_PARTS;
     if (reader->retired < seen->launched && wants_staging)
         return loader->device->ops->event_finish(
-            loader->device, loader->parts[reader->retired % STL_PARTS].gathered, err);
+            loader->device, stl_part_at(loader, reader->retired)->gathered, err);
     pthread_mutex_lock(&loader->lock);
     while (loader->news == seen->news)
         pthread_cond_wait(&loader->for_reader, &loader->lock);

@@ -37,7 +37,7 @@ struct stl_budget {
     uint64_t decoded_bytes;
     uint64_t scratch_bytes;
     uint64_t ring_bytes;
-    uint64_t part_units;  /* the most that are planned at once */
+    uint64_t part_units;  /* the most whose reads are planned at once */
     uint64_t ready_bytes; /* for batches whose size the caller decides */
     uint32_t depth;       /* batches kept ready */
 };
