@@ -136,6 +136,14 @@ void stl_crew_begin(struct stl_crew *crew, void (*run)(void *, uint64_t), void *
     pthread_cond_broadcast(&crew->begun);
 }
 
+void stl_crew_extend(struct stl_crew *crew, uint64_t count)
+{
+    pthread_mutex_lock(&crew->lock);
+    crew->count = count;
+    pthread_mutex_unlock(&crew->lock);
+    pthread_cond_broadcast(&crew->begun);
+}
+
 void stl_crew_await(struct stl_crew *crew, uint64_t end)
 {
     pthread_mutex_lock(&crew->lock);

@@ -17,6 +17,9 @@ void stl_crew_destroy(struct stl_crew *crew);
 void stl_crew_begin(struct stl_crew *crew, void (*run)(void *, uint64_t), void *context,
                     uint64_t count);
 
+/* Raises the count of the latest job, whether or not it has got through its tasks. */
+void stl_crew_extend(struct stl_crew *crew, uint64_t count);
+
 /* Waits until the job's tasks below `end` are done. */
 void stl_crew_await(struct stl_crew *crew, uint64_t end);
 

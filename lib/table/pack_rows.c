@@ -21,7 +21,7 @@ static void move_rows(void *argument, uint64_t task)
     const uint64_t prefetched = scatters && uncached ? 0 : bytes;
     const uint64_t lead = stl_div_up(PREFETCH_BYTES, stl_max(bytes, CACHE_LINE));
     const uint64_t *ids = packing->ids;
-    const uint64_t first = packing->job_start + task * packing->task_rows;
+    const uint64_t first = task * packing->task_rows;
     const uint64_t end = stl_min(first + packing->task_rows, packing->count);
     for (uint64_t i = first; i < end + lead; i++) {
         uint64_t id = i < end ? ids[i] : UINT64_MAX;
@@ -53,11 +53,11 @@ void stl_unpack_stage(void *argument)
 {
     struct stl_packing *packing = argument;
     struct stl_crew *crew = packing->packer->crew;
-    stl_crew_await(crew, UINT64_MAX);
-    packing->job_start = packing->stages_passed++ * packing->stage_rows;
-    const uint64_t left = packing->count - packing->job_start;
-    stl_crew_begin(crew, move_rows, packing,
-                   stl_div_up(stl_min(left, packing->stage_rows), packing->task_rows));
-    if (left <= packing->stage_rows)
+    if (!packing->stages_passed)
+        stl_crew_begin(crew, move_rows, packing, 0);
+    const uint64_t arrived =
+        stl_min(++packing->stages_passed * packing->stage_rows, packing->count);
+    stl_crew_extend(crew, stl_div_up(arrived, packing->task_rows));
+    if (arrived == packing->count)
         stl_crew_await(crew, UINT64_MAX);
 }

@@ -8,7 +8,9 @@
 #define MOST_STAGES 6
 #define LEAST_STAGE_BYTES (4 * STL_MIB)
 #define TASK_BYTES (128 * STL_KIB)
-#define STAGE_BLOCKS 64
+
+/* More would crowd the rows that move in place off the link. */
+#define STAGE_BLOCKS 16
 
 /* Takes whatever an earlier try did not get. */
 static int equip(struct stl_packer *packer)

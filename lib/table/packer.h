@@ -36,7 +36,6 @@ struct stl_packing {
     uint64_t task_rows;
     uint64_t stage_rows;
     uint64_t stages_passed;
-    uint64_t job_start; /* the packed row at which the crew's job starts */
 };
 
 /* Takes the threads and memory for `bytes` of rows, for which it may wait for the event `idle`. */
@@ -49,8 +48,8 @@ int stl_packer_enqueue(struct stl_packing *packing, void *stream, stl_error *err
 void stl_packer_clear(struct stl_packer *packer);
 
 /* pack_rows.c: host functions, which take a packing. The first holds its stream until a gather's
- * next stage is packed. The second starts on a scatter's stage that has arrived, and lets the
- * stream go on unless that was the last. */
+ * next stage is packed. The second gives the threads a scatter's stage that has arrived, and lets
+ * the stream go on unless that was the last. */
 void stl_await_stage(void *argument);
 void stl_unpack_stage(void *argument);
 
