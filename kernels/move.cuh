@@ -22,8 +22,8 @@ struct Item {
 struct Packed {
     uint64_t address;
     uint64_t pieces;
-    const uint32_t
-        *places; /* of each piece that is moved, if they are out of order; one run each */
+    /* Of each piece that is moved, if they are out of order. Such pieces are one run each. */
+    const uint32_t *places;
 };
 
 /* The other side is where `find(program, piece)` says. A gather reads from there. A scatter writes

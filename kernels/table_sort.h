@@ -31,7 +31,7 @@ STL_INLINE uint32_t stl_sort_bucket(const struct stl_table_sort *sort, uint64_t 
 STL_INLINE void stl_sort_place(const struct stl_table_sort *sort, uint64_t index, uint32_t position)
 {
     const struct stl_table_call *call = &sort->call;
-    const bool counts = !stl_call_cancelled(call) && stl_call_last_of(call, index) == index;
+    const bool counts = !stl_call_cancelled(call) && stl_call_writes(call, index);
     ((uint64_t *)(uintptr_t)sort->ids)[position] = counts ? stl_call_id(call, index) : UINT64_MAX;
     ((uint32_t *)(uintptr_t)sort->places)[position] = (uint32_t)index;
 }

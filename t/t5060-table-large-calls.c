@@ -15,10 +15,10 @@ static int32_t ids[COUNT];
 struct shape {
     const char *name;
     stl_dtype stored;
-    stl_dtype given; /* no narrower, and unsigned like the other */
+    stl_dtype given; /* no narrower, and signed if the other is */
     size_t columns;
     uint64_t id_bound;
-    bool spoils_last;
+    enum { ON_HOST, ON_DEVICE, SPOILED } ids;
 };
 
 /* What the table and the caller's rows should hold. Those begin one element into their buffer. */
@@ -28,13 +28,15 @@ static uint8_t rows[8 + 2 * COUNT * MOST_ROW_BYTES];
 static void model(struct shape shape, bool scatters)
 {
     const size_t narrow = stl_dtype_bytes(shape.stored), wide = stl_dtype_bytes(shape.given);
+    const bool is_signed = shape.stored == STL_INT32;
     for (size_t i = 0; i < COUNT * shape.columns; i++) {
         const size_t element = (size_t)ids[i / shape.columns] * shape.columns + i % shape.columns;
         uint8_t *ours = values + element * narrow, *theirs = rows + (i + 1) * wide;
         if (scatters)
             memcpy(ours, theirs, narrow);
         else
-            memcpy(memset(theirs, 0, wide), ours, narrow);
+            memcpy(memset(theirs, is_signed && ours[narrow - 1] >= 128 ? 255 : 0, wide), ours,
+                   narrow);
     }
 }
 
@@ -46,10 +48,10 @@ static bool holds(const void *memory, const void *expected, size_t bytes)
     return same;
 }
 
-static bool call_is_right(stl_table *table, struct shape shape, bool scatters, bool ids_there)
+static bool call_is_right(stl_table *table, struct shape shape, bool scatters)
 {
     static uint64_t state;
-    const bool bad = ids_there && shape.spoils_last;
+    const bool ids_there = shape.ids != ON_HOST, bad = shape.ids == SPOILED;
     const size_t wide = stl_dtype_bytes(shape.given), bytes = (COUNT * shape.columns + 1) * wide;
     for (size_t i = 0; i < COUNT; i++)
         ids[i] = (int32_t)random_below(&state, shape.id_bound);
@@ -88,15 +90,18 @@ static stl_table *make_table(struct shape shape)
     return table;
 }
 
-/* A table's first calls of this size take each way twice: here with ids from the host, and then
- * from the device. */
+/* A table's first calls of this size take the ways in turn. */
 static void test_ways(struct shape shape)
 {
     stl_table *table = make_table(shape);
+    /* A cancelled scatter must find something to leave alone. */
+    stl_table_info info = {.size = sizeof info};
+    TAP_MUST(stl_table_get_info(table, &info, &err), &err);
+    pattern_fill(values, 1, 0, ROWS * info.row_bytes);
+    memcpy(info.data, values, ROWS * info.row_bytes);
     bool right = true;
-    for (int round = 0; round < 2 * STL_WAYS; round++)
-        right = right && call_is_right(table, shape, true, round >= STL_WAYS) &&
-                call_is_right(table, shape, false, round >= STL_WAYS);
+    for (int round = 0; round < STL_WAYS; round++)
+        right = right && call_is_right(table, shape, true) && call_is_right(table, shape, false);
     tap_ok(right, "gathers and scatters in each way: %s", shape.name);
     stl_table_destroy(table);
 }
@@ -104,7 +109,7 @@ static void test_ways(struct shape shape)
 /* The scatter's own scratch and its sort each take a little over 1 MiB here. */
 static void test_full_gpu(void)
 {
-    const struct shape shape = {"", STL_UINT8, STL_UINT8, MOST_ROW_BYTES, ROWS, false};
+    const struct shape shape = {"", STL_UINT8, STL_UINT8, MOST_ROW_BYTES, ROWS, ON_DEVICE};
     stl_table *table = make_table(shape);
     memset(ids, 0, sizeof ids);
     memset(rows, 0, sizeof rows);
@@ -116,7 +121,7 @@ static void test_full_gpu(void)
     /* Beside the ids and rows of the next call, there is room for its scratch or for a sort. */
     gpu.fake->most_device_bytes =
         (long)sizeof ids + (long)COUNT * MOST_ROW_BYTES + (2 << 20) + 4096;
-    tap_ok(call_is_right(table, shape, true, true), "a sort takes no memory that its call needs");
+    tap_ok(call_is_right(table, shape, true), "a sort takes no memory that its call needs");
     gpu.fake->most_device_bytes = 0;
     stl_table_destroy(table);
 }
@@ -157,7 +162,7 @@ static void test_sort(uint64_t table_rows, uint64_t id_bound)
            (uintmax_t)id_bound, (uintmax_t)table_rows);
     free(sorted);
     free(places);
-    device_free(cuda, sorter.memory);
+    device_free(cuda, sorter.scratch.memory);
     device_free(cuda, cancelled);
     device_free(cuda, id_copy);
     stl_device_release(device);
@@ -166,11 +171,12 @@ static void test_sort(uint64_t table_rows, uint64_t id_bound)
 int main(void)
 {
     gpu_open();
-    test_ways((struct shape){"converted", STL_UINT32, STL_UINT64, 25, ROWS, false});
-    test_ways((struct shape){"whole cache lines", STL_UINT32, STL_UINT32, 32, ROWS, false});
-    test_ways((struct shape){"rows at any address", STL_UINT8, STL_UINT8, 77, ROWS, false});
-    test_ways((struct shape){"few distinct ids", STL_UINT32, STL_UINT32, 12, 40, false});
-    test_ways((struct shape){"a bad id", STL_UINT32, STL_UINT64, 28, ROWS, true});
+    test_ways((struct shape){"converted", STL_UINT32, STL_UINT64, 25, ROWS, ON_HOST});
+    test_ways((struct shape){"converted, signed", STL_INT32, STL_INT64, 25, ROWS, ON_DEVICE});
+    test_ways((struct shape){"whole cache lines", STL_UINT32, STL_UINT32, 32, ROWS, ON_DEVICE});
+    test_ways((struct shape){"rows at any address", STL_UINT8, STL_UINT8, 77, ROWS, ON_HOST});
+    test_ways((struct shape){"few distinct ids", STL_UINT32, STL_UINT32, 12, 40, ON_DEVICE});
+    test_ways((struct shape){"a bad id", STL_UINT32, STL_UINT64, 28, ROWS, SPOILED});
     test_sort(1000, 1000);
     test_sort(1 << 25, 1 << 25);
     test_sort(UINT64_C(1) << 36, UINT64_C(1) << 33);

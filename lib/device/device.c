@@ -1,6 +1,7 @@
 #include "device/device.h"
 
 #include "base/error.h"
+#include "base/math.h"
 
 int stl_device_check(uint32_t kind, uint32_t number, stl_error *err)
 {
@@ -40,6 +41,20 @@ int stl_device_copy_now(struct stl_device *device, void *to, const void *from, u
     int rc = device->ops->copy(device, to, from, bytes, stream, err);
     if (rc == 0 && (rc = device->ops->stream_finish(device, stream, err)) < 0)
         stl_device_settle(device, stream);
+    return rc;
+}
+
+int stl_scratch_reserve(struct stl_scratch *scratch, struct stl_device *device, uint64_t bytes,
+                        void *idle, stl_error *err)
+{
+    int rc = 0;
+    if (scratch->bytes >= bytes ||
+        (scratch->memory && (rc = device->ops->event_finish(device, idle, err)) < 0))
+        return rc;
+    bytes = stl_regrown(scratch->bytes, bytes);
+    device->ops->free(device, scratch->memory);
+    rc = device->ops->allocate(device, (void **)&scratch->memory, bytes, err);
+    scratch->bytes = rc < 0 ? 0 : bytes;
     return rc;
 }
 

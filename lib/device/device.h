@@ -96,6 +96,16 @@ int stl_device_check(uint32_t kind, uint32_t number, stl_error *err);
 int stl_device_copy_now(struct stl_device *device, void *to, const void *from, uint64_t bytes,
                         void *stream, stl_error *err);
 
+/* Memory on a device, for one use after another. */
+struct stl_scratch {
+    uint8_t *memory;
+    uint64_t bytes;
+};
+
+/* Replaces scratch that is too small, once the event `idle` has happened. */
+int stl_scratch_reserve(struct stl_scratch *scratch, struct stl_device *device, uint64_t bytes,
+                        void *idle, stl_error *err);
+
 /* Waits until nothing queued on a stream can still touch memory that is about to be reused. */
 void stl_device_settle(struct stl_device *device, void *stream);
 

@@ -165,16 +165,10 @@ static int lay_out_scratch(stl_table *table, struct request *request, stl_error 
             stl_align_up(request->rows.count * stl_dtype_bytes(call->sum_dtype), 256);
     request->copies_ids = !request->ids.on_device && device->kind != STL_DEVICE_CPU;
 
-    uint64_t bytes = request->zeroed_bytes + request->copies_ids * call->count * sizeof(uint64_t);
-    int rc = 0;
-    if (table->scratch_bytes < bytes &&
-        (rc = device->ops->event_finish(device, table->last_call, err)) == 0) {
-        bytes = stl_regrown(table->scratch_bytes, bytes);
-        device->ops->free(device, table->scratch);
-        rc = device->ops->allocate(device, (void **)&table->scratch, bytes, err);
-        table->scratch_bytes = rc < 0 ? 0 : bytes;
-    }
-    call->claims = (uintptr_t)table->scratch;
+    const uint64_t bytes =
+        request->zeroed_bytes + request->copies_ids * call->count * sizeof(uint64_t);
+    const int rc = stl_scratch_reserve(&table->scratch, device, bytes, table->last_call, err);
+    call->claims = (uintptr_t)table->scratch.memory;
     call->sums = call->claims + claims_bytes;
     return rc;
 }
@@ -216,9 +210,10 @@ static int enqueue(stl_table *table, struct request *request, stl_error *err)
     struct stl_table_call *call = &request->call;
     int rc = 0;
     if (request->zeroed_bytes)
-        rc = device->ops->zero(device, table->scratch, request->zeroed_bytes, request->stream, err);
+        rc = device->ops->zero(device, table->scratch.memory, request->zeroed_bytes,
+                               request->stream, err);
     if (rc == 0 && request->copies_ids) {
-        uint8_t *ids = table->scratch + request->zeroed_bytes;
+        uint8_t *ids = table->scratch.memory + request->zeroed_bytes;
         rc = device->ops->copy(device, ids, request->mailbox->memory,
                                call->count * sizeof(uint64_t), request->stream, err);
         call->ids = (uintptr_t)ids;

@@ -11,26 +11,18 @@
 int stl_sorter_prepare(struct stl_sorter *sorter, struct stl_device *device, uint64_t count,
                        void *idle)
 {
-    uint64_t bytes = BUCKETS_BYTES + count * (sizeof(uint64_t) + sizeof(uint32_t));
-    int rc = 0;
-    if (sorter->bytes >= bytes ||
-        (sorter->memory && (rc = device->ops->event_finish(device, idle, NULL)) < 0))
-        return rc;
-    bytes = stl_regrown(sorter->bytes, bytes);
-    device->ops->free(device, sorter->memory);
-    rc = device->ops->allocate(device, (void **)&sorter->memory, bytes, NULL);
-    sorter->bytes = rc < 0 ? 0 : bytes;
-    return rc;
+    const uint64_t bytes = BUCKETS_BYTES + count * (sizeof(uint64_t) + sizeof(uint32_t));
+    return stl_scratch_reserve(&sorter->scratch, device, bytes, idle, NULL);
 }
 
 int stl_sorter_enqueue(const struct stl_sorter *sorter, struct stl_device *device,
                        struct stl_table_call *call, void *stream, stl_error *err)
 {
-    const uint64_t ids = (uintptr_t)sorter->memory + BUCKETS_BYTES;
+    const uint64_t ids = (uintptr_t)sorter->scratch.memory + BUCKETS_BYTES;
     struct stl_table_sort sort = {
         .call = *call,
         .bucket_rows = stl_div_up(stl_max(call->table_rows, 1), STL_BUCKETS),
-        .buckets = (uintptr_t)sorter->memory,
+        .buckets = (uintptr_t)sorter->scratch.memory,
         .ids = ids,
         .places = ids + call->count * sizeof(uint64_t),
     };
@@ -41,7 +33,7 @@ int stl_sorter_enqueue(const struct stl_sorter *sorter, struct stl_device *devic
     call->claims = 0;
 
     const uint32_t blocks = device->multiprocessors;
-    int rc = device->ops->zero(device, sorter->memory, BUCKETS_BYTES, stream, err);
+    int rc = device->ops->zero(device, sorter->scratch.memory, BUCKETS_BYTES, stream, err);
     if (rc == 0)
         rc = device->ops->launch(device, STL_KERNEL_TABLE_COUNT, &sort, blocks, 1, stream, err);
     return rc < 0

@@ -9,8 +9,7 @@
 #include "table_sort.h"
 
 struct stl_sorter {
-    uint8_t *memory; /* on the device: the buckets, the sorted ids, then their places */
-    uint64_t bytes;
+    struct stl_scratch scratch; /* the buckets, the sorted ids, then their places */
 };
 
 /* Takes the memory for `count` ids, for which it may wait for the event `idle`. */

@@ -112,8 +112,8 @@ static void free_resources(stl_table *table)
         ops->free(device, table->data);
     else
         ops->unpin(device, table->data, table->bytes);
-    ops->free(device, table->scratch);
-    ops->free(device, table->sorter.memory);
+    ops->free(device, table->scratch.memory);
+    ops->free(device, table->sorter.scratch.memory);
     ops->free(device, table->cancelled);
     ops->unpin(device, table->report, sizeof *table->report);
     ops->event_destroy(device, table->last_call);
@@ -206,7 +206,7 @@ int stl_table_get_info(stl_table *table, stl_table_info *out, stl_error *err)
         .device_index = table->device->index,
         .data = table->data,
         .row_bytes = table->row_elements * stl_dtype_bytes(table->dtype),
-        .scratch_bytes = table->scratch_bytes + table->sorter.bytes,
+        .scratch_bytes = table->scratch.bytes + table->sorter.scratch.bytes,
     };
     return stl_table_leave(table, &scope, STL_WRITE_SIZED(stl_table_info, out, &info, err));
 }

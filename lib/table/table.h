@@ -43,8 +43,7 @@ struct stl_table {
     uint64_t reported; /* cancelled calls that the caller has been told of */
     struct stl_compiled programs[2][STL_DTYPES]; /* to and from each dtype, made at first use */
     struct stl_pool *pools[STL_DTYPES];
-    uint8_t *scratch;
-    uint64_t scratch_bytes;
+    struct stl_scratch scratch;
     struct stl_mailbox mailboxes[STL_MAILBOXES];
     uint64_t mailed;
     struct stl_sorter sorter;

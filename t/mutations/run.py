@@ -34,8 +34,7 @@ TESTS = [
 FREE_WAITS = "cuMemFree follows, which waits in practice but does not promise to"
 REDUNDANT = {
     "pool.c free_batch event_finish": FREE_WAITS,
-    "call.c lay_out_scratch event_finish": FREE_WAITS,
-    "sorter.c stl_sorter_prepare event_finish": FREE_WAITS,
+    "device.c stl_scratch_reserve event_finish": FREE_WAITS,
     "call.c fetch stl_device_settle": "whatever reuses the batch follows the table's last call",
     "call.c take_mailbox event_query": "it only picks a mailbox; the wait for it follows",
     "reader.c tie_clocks stream_finish": "it orders no data: only the trace's times would shift",
