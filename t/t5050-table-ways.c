@@ -40,54 +40,84 @@ static struct stl_device clock_only = {.ops = &ops};
 static struct stl_table_call call = {
     .table_rows = 1 << 20, .row_elements = 128, .table_dtype = STL_UINT8, .count = COUNT};
 
-struct tally {
-    unsigned calls[STL_WAYS];
-    unsigned trials;
+/* The time of a call that stays in place, and of the two sides of a sorted one if each had all its
+ * rows. A call that is shared lasts as long as its slower side, and `toll` more. */
+struct machine {
+    uint64_t in_place, sorted, packed, toll;
 };
 
-/* Each way takes the time given for it. */
-static struct tally run(struct stl_trials *trials, unsigned calls, const uint64_t ns[STL_WAYS])
+struct tally {
+    unsigned in_place, packing, trials;
+    uint64_t ns, last_ns;
+};
+
+static uint64_t time_of(struct stl_choice choice, struct machine machine)
+{
+    if (!choice.sorts)
+        return machine.in_place;
+    const uint64_t kernel = machine.sorted * (COUNT - choice.packed_count) / COUNT;
+    const uint64_t threads = machine.packed * choice.packed_count / COUNT;
+    return (kernel > threads ? kernel : threads) + (kernel && threads ? machine.toll : 0);
+}
+
+static struct tally run(struct stl_trials *trials, unsigned calls, struct machine machine)
 {
     struct tally tally = {0};
     while (calls--) {
         const struct stl_choice choice = stl_way_choose(trials, &clock_only, &call);
-        const enum stl_way way = !choice.sorts                  ? STL_WAY_IN_PLACE
-                                 : !choice.packed_count         ? STL_WAY_SORTED
-                                 : choice.packed_count == COUNT ? STL_WAY_PACKED
-                                                                : STL_WAY_SHARED;
-        tally.calls[way]++;
+        tally.in_place += !choice.sorts;
+        tally.packing += choice.packed_count != 0;
+        tally.ns += tally.last_ns = time_of(choice, machine);
         if (!choice.trial)
             continue;
         tally.trials++;
         stl_trial_begin(choice.trial, &clock_only, NULL);
-        last_ns = ns[way];
+        last_ns = tally.last_ns;
         stl_trial_end(choice.trial, &clock_only, &call, NULL);
     }
     return tally;
 }
 
-static void test_keeps(const uint64_t ns[STL_WAYS], enum stl_way way, const char *name)
+static void test_keeps(struct machine machine, uint64_t ns, const char *name)
 {
-    tap_ok(run(&(struct stl_trials){0}, 100, ns).calls[way] == 94, "%s", name);
+    struct stl_trials trials = {0};
+    run(&trials, 2 * STL_WAYS, machine);
+    tap_equal(run(&trials, 100, machine).ns, 100 * ns, "%s", name);
+}
+
+static void test_second_turns(void)
+{
+    const struct machine even = {1000, 1000, 1000, 200}, uneven = {9000, 1000, 9000, 0};
+    tap_equal(run(&(struct stl_trials){0}, 100, even).trials, UINT64_C(2) * STL_WAYS,
+              "ways that are close have two turns");
+    tap_equal(run(&(struct stl_trials){0}, 100, uneven).trials, STL_WAYS + 1,
+              "those far behind have one");
+
+    struct stl_trials trials = {0};
+    run(&trials, 1, (struct machine){.in_place = 1500});
+    tap_equal(run(&trials, 100, (struct machine){1000, 1200, 9000, 0}).last_ns, 1000,
+              "a way that was disturbed in its first turn wins with its second");
 }
 
 int main(void)
 {
-    const uint64_t in_place[] = {1000, 1500, 2000, 3000}, packed[] = {3000, 2500, 1000, 2000};
-    test_keeps(in_place, STL_WAY_IN_PLACE, "in place is kept where it is quickest");
-    test_keeps((uint64_t[]){2000, 1000, 3000, 1500}, STL_WAY_SORTED, "so is sorting");
-    test_keeps(packed, STL_WAY_PACKED, "so is packing");
-    test_keeps((uint64_t[]){3000, 2500, 2000, 1000}, STL_WAY_SHARED, "so is sharing");
-    test_keeps((uint64_t[]){1000, 2000, 950, 950}, STL_WAY_IN_PLACE, "a small gain takes no cores");
-    test_keeps((uint64_t[]){2000, 1000, 950, 950}, STL_WAY_SORTED, "nor one over sorting");
+    const struct machine in_place = {1000, 3000, 3000, 0}, packed = {3000, 2500, 1000, 500};
+    test_keeps(in_place, 1000, "in place is kept where it is quickest");
+    test_keeps((struct machine){2000, 1000, 9000, 0}, 1000, "so is sorting");
+    test_keeps(packed, 1000, "so is packing");
+    test_keeps((struct machine){9000, 7000, 3000, 0}, 2100, "quick threads get 70% of the rows");
+    test_keeps((struct machine){9000, 2000, 6000, 0}, 1500, "slow ones get a quarter");
+    test_keeps((struct machine){1000, 9000, 950, 500}, 1000, "a small gain takes no cores");
+    test_keeps((struct machine){2000, 1000, 950, 500}, 1000, "nor one over sorting");
+    test_second_turns();
 
     struct stl_trials trials = {0};
-    run(&trials, 10, in_place);
-    tap_ok(run(&trials, 1000, packed).calls[STL_WAY_PACKED] > 800, "an early choice is revised");
-    tap_ok(run(&trials, 100000, packed).trials < 100, "trials become rare");
+    run(&trials, 20, in_place);
+    tap_ok(run(&trials, 1000, packed).packing > 800, "an early choice is revised");
+    tap_ok(run(&trials, 100000, packed).trials < 200, "trials become rare");
 
     stl_trials_give_up(&trials);
-    tap_ok(run(&trials, 100, packed).calls[STL_WAY_IN_PLACE] == 100, "failed packing has a rest");
+    tap_ok(run(&trials, 100, packed).in_place == 100, "failed packing has a rest");
 
     trials = (struct stl_trials){0};
     finished = false;
@@ -95,7 +125,6 @@ int main(void)
     finished = true;
 
     call.row_elements = 512;
-    tap_ok(run(&trials, 100, packed).calls[STL_WAY_IN_PLACE] == 100,
-           "wide rows of a small table stay in place");
+    tap_ok(run(&trials, 100, packed).in_place == 100, "wide rows of a small table stay in place");
     return tap_done();
 }

@@ -2,13 +2,18 @@
 
 #include "base/math.h"
 
-/* In a round the ways take turns, and each is judged by its best. */
+/* In a round each way has a turn, and a second one if it came near the best. The better counts. */
 #define ROUND (2 * STL_WAYS)
+#define NEAR 0.6
 #define FIRST_PAUSE 128
 #define LONGEST_PAUSE 8192
 
-/* Rows in place go slower beside the stages than alone. */
-#define SHARE_DISCOUNT 0.8
+/* The share that is best cannot be told from the speeds of sorting and packing alone, because the
+ * two contend for the link. */
+#define SHARE_STEP_PERCENT 15
+
+/* Packing takes the cores from the program, so it must be clearly the quicker. */
+#define PACKING_MARGIN 1.1
 
 /* Below this a call is over before the threads are awake; above that, it would pin too much. */
 #define LEAST_BYTES (4 * STL_MIB)
@@ -26,21 +31,23 @@ static bool may_gain(const struct stl_table_call *call)
            row_bytes <= (large_table ? 2048 : 256);
 }
 
-static enum stl_way quicker(const double *speed, enum stl_way way, enum stl_way other,
-                            double margin)
+static unsigned quickest(const double *speed, unsigned first, unsigned end)
 {
-    return speed[other] > margin * speed[way] ? other : way;
+    unsigned best = first;
+    for (unsigned way = first; way < end; way++)
+        best = speed[way] > speed[best] ? way : best;
+    return best;
 }
 
 static void end_round(struct stl_trials *trials)
 {
     const double *speed = trials->best_speed;
-    /* Packing takes the cores from the program, so it must be clearly the quicker. */
-    if (trials->count == ROUND)
-        trials->kept = quicker(speed, quicker(speed, STL_WAY_IN_PLACE, STL_WAY_SORTED, 1),
-                               quicker(speed, STL_WAY_PACKED, STL_WAY_SHARED, 1), 1.1);
+    const unsigned unpacked = quickest(speed, 0, STL_WAY_PACKED);
+    const unsigned packed = quickest(speed, STL_WAY_PACKED, STL_WAYS);
+    if (trials->turn == ROUND)
+        trials->kept = speed[packed] > PACKING_MARGIN * speed[unpacked] ? packed : unpacked;
     trials->rest = trials->pause = stl_clamp(4 * trials->pause, FIRST_PAUSE, LONGEST_PAUSE);
-    trials->count = 0;
+    trials->turn = 0;
     memset(trials->best_speed, 0, sizeof trials->best_speed);
 }
 
@@ -50,14 +57,15 @@ static void take_time(struct stl_trials *trials, struct stl_device *device)
         return;
     const uint64_t ns = device->ops->event_interval_ns(device, trials->begun, trials->ended);
     const double speed = (double)trials->pending_bytes / (double)stl_max(ns, 1);
-    const enum stl_way way = (enum stl_way)(trials->count++ % STL_WAYS);
+    const unsigned way = trials->turn++ % STL_WAYS;
     double *best = trials->best_speed;
     best[way] = speed > best[way] ? speed : best[way];
     trials->pending_bytes = 0;
-    if (way == STL_WAY_PACKED)
-        trials->in_place_share =
-            SHARE_DISCOUNT * best[STL_WAY_SORTED] / (best[STL_WAY_SORTED] + best[STL_WAY_PACKED]);
-    if (trials->count == ROUND)
+
+    const double near = NEAR * best[quickest(best, 0, STL_WAYS)];
+    while (trials->turn >= STL_WAYS && trials->turn < ROUND && best[trials->turn % STL_WAYS] < near)
+        trials->turn++;
+    if (trials->turn == ROUND)
         end_round(trials);
 }
 
@@ -68,18 +76,17 @@ struct stl_choice stl_way_choose(struct stl_trials *trials, struct stl_device *d
     if (!may_gain(call))
         return choice;
     take_time(trials, device);
-    enum stl_way way = trials->kept;
+    unsigned way = trials->kept;
     if (trials->rest) {
         trials->rest--;
     } else if (!trials->pending_bytes) {
-        way = (enum stl_way)(trials->count % STL_WAYS);
+        way = trials->turn % STL_WAYS;
         choice.trial = trials;
     }
     choice.sorts = way != STL_WAY_IN_PLACE;
     if (way >= STL_WAY_PACKED)
-        choice.packed_count = call->count;
-    if (way == STL_WAY_SHARED)
-        choice.packed_count -= (uint64_t)((double)call->count * trials->in_place_share);
+        choice.packed_count =
+            call->count - call->count * (way - STL_WAY_PACKED) * SHARE_STEP_PERCENT / 100;
     return choice;
 }
 

@@ -10,19 +10,18 @@ enum stl_way {
     STL_WAY_IN_PLACE, /* a kernel reaches each row where it lies */
     STL_WAY_SORTED,   /* the same, after sorter.h */
     STL_WAY_PACKED,   /* sorted, then as packer.h describes */
-    STL_WAY_SHARED,   /* some rows in each of those two ways, at once */
-    STL_WAYS
+    /* Each further way packs a smaller share, while a kernel moves the rest in place. */
+    STL_WAYS = STL_WAY_PACKED + 6
 };
 
 /* Of a table's gathers, or of its scatters. They belong to its lock. */
 struct stl_trials {
-    enum stl_way kept;
+    unsigned kept;  /* the way */
     uint64_t rest;  /* calls until the next round */
     uint64_t pause; /* calls between the last two rounds */
 
-    unsigned count; /* timed in this round */
+    unsigned turn; /* of this round */
     double best_speed[STL_WAYS];
-    double in_place_share;
     void *begun; /* timed events around the latest */
     void *ended;
     uint64_t pending_bytes; /* of the latest, until its time is known */
