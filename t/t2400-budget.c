@@ -104,6 +104,41 @@ static void test_exact_shuffle(stl_device_kind device)
            device_name(device));
 }
 
+struct race {
+    uint64_t reads_ahead;
+    uint64_t reads_before_first_batch;
+};
+
+static void watch_race(void *context, const stl_trace_event *event)
+{
+    struct race *race = context;
+    if (event->stage != STL_TRACE_READ)
+        return;
+    race->reads_ahead += event->batch == UINT64_MAX;
+    if (event->batch == 0)
+        race->reads_before_first_batch = race->reads_ahead;
+}
+
+/* A sweep has asked for four chunks by the time that the first batch is planned. */
+static void test_first_batch_goes_first(void)
+{
+    struct race race = {.reads_before_first_batch = UINT64_MAX};
+    stl_loader *loader =
+        loader_over(dataset.array, (stl_loader_options){.batch_size = 4096,
+                                                        .shuffle = STL_SHUFFLE_FULL,
+                                                        .device = STL_DEVICE_CPU,
+                                                        .memory = 16 * MIB,
+                                                        .io = STL_IO_PREAD,
+                                                        .trace = watch_race,
+                                                        .trace_context = &race});
+    const int64_t rows = loader_take(loader, &dataset, UINT64_MAX, NULL);
+    stl_loader_destroy(loader);
+    tap_note("%zu of %zu chunks came before the first batch", (size_t)race.reads_before_first_batch,
+             (size_t)race.reads_ahead);
+    tap_ok(rows == ROWS && race.reads_before_first_batch <= 4 && race.reads_ahead > 100,
+           "a store pauses while the first batch is read, and then goes on");
+}
+
 static void test_block_shuffle(stl_device_kind device)
 {
     static int64_t roomy[ROWS], tight[ROWS];
@@ -241,6 +276,7 @@ int main(void)
         test_block_shuffle(device);
         test_smallest_budget(device);
     }
+    test_first_batch_goes_first();
     test_slow_consumer_across_epochs();
     test_batches_count();
     test_default_budget();

@@ -7,6 +7,9 @@
 #define MOST_PARTS_A_TURN 64
 #define MOST_ROWS_A_TURN 2048
 
+/* A longer first batch may come sooner from a store than by reads of its own. */
+#define MOST_ROWS_READ_FIRST 16384
+
 /* What the other threads had done at the start of a turn. */
 struct snapshot {
     uint64_t news;
@@ -102,12 +105,23 @@ static void hand_over(stl_loader *loader)
         pthread_cond_signal(&loader->for_gatherer);
 }
 
+/* Beside a store's large reads, a batch's small ones crawl. The first batch goes before them,
+ * because the stores can then fill during the first step, which is often long. */
+static bool reading_first_batch(stl_loader *loader)
+{
+    const struct stl_reader *reader = &loader->reader;
+    if (reader->staged == reader->planned)
+        return false;
+    const struct stl_part *part = stl_part_at(loader, reader->staged);
+    return part->job.batch == 0 && part->batch_rows <= MOST_ROWS_READ_FIRST;
+}
+
 static int pump_stores(stl_loader *loader, stl_error *err)
 {
     struct stl_reader *reader = &loader->reader;
     int moved = 0;
     /* A rank without a batch has no place for a store to work from. */
-    if (loader->options.batch_size && !loader->batches)
+    if ((loader->options.batch_size && !loader->batches) || reading_first_batch(loader))
         return 0;
     for (size_t i = 0; i < loader->track_count; i++) {
         struct stl_store *store = reader->stores[i];
