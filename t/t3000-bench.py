@@ -290,19 +290,25 @@ def _():
             return got == 1 and resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == sectors
         return False
 
-    names = [write_npy(name, "|u1", (256, 4096), 1) for name in ("in.npy", "other.npy", "try.npy")]
-    with open("try.npy", "rb") as file:
+    def cached_after(*flags):
+        names = [write_npy(name, "|u1", (256, 4096), 1) for name in ("in.npy", "other.npy")]
+        done = run("in.npy", *NO_STEP, "--device", "cpu", "--io", "direct", "--verify", *flags)
+        if "cannot work" in done.stderr:
+            raise tap.Missing("io_uring", done.stderr.strip())
+        assert (done.returncode, done.stderr) == (0, ""), done
+        return [is_cached(name) for name in names]
+
+    with open(write_npy("try.npy", "|u1", (256, 4096), 1), "rb") as file:
+        was_cached = is_cached("try.npy")
         os.fdatasync(file)
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    if [is_cached(name) for name in names] != [True, True, False]:
+    if not was_cached or is_cached("try.npy"):
         raise tap.Missing("page_cache", "this file system does not evict, or does not tell")
-    done = run("in.npy", *NO_STEP, "--device", "cpu", "--io", "direct", "--verify")
-    if "cannot work" in done.stderr:
-        raise tap.Missing("io_uring", done.stderr.strip())
-    assert is_cached("in.npy")
-    on_cpu("in.npy", *NO_STEP, "--io", "direct", "--verify", "--cold")
-    assert not is_cached("in.npy")
-    assert is_cached("other.npy")
+    # The kernel may drop a page at any time, so it is enough that a file stays once.
+    assert [True, True] in [cached_after() for _ in range(3)]
+    cold = [cached_after("--cold") for _ in range(3)]
+    assert [False, True] in cold
+    assert not any(own for own, _ in cold)
 
 
 @tap.test("a trace never overwrites data")
