@@ -25,9 +25,9 @@ class Missing(Exception):
         self.required = prerequisite in os.environ.get("STL_TEST_REQUIRE", "").split(",")
 
 
-def note(text):
+def note(text, file=None):
     for line in str(text).splitlines():
-        print("#", line, flush=True)
+        print("#", line, file=file, flush=True)
 
 
 def run(name, function, *args):
@@ -45,7 +45,7 @@ def run(name, function, *args):
     faulthandler.cancel_dump_traceback_later()
     _results.append(passed)
     print(f"{'ok' if passed else 'not ok'} {len(_results)} - {name}{directive}", flush=True)
-    note(details)
+    note(details, sys.stderr)  # prove hides the notes on standard output
 
 
 def _explain(error):
