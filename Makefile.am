@@ -224,7 +224,7 @@ C_TESTS = \
 	t/t1060-shards.t t/t1070-decode.t t/t1080-rewrite.t t/t1090-inspect.t t/t2000-loader.t \
 	t/t2100-kernels.t t/t2200-lifetimes.t t/t2210-small-batches.t t/t2300-ranks.t \
 	t/t2400-budget.t t/t5000-table.t t/t5050-table-ways.t t/t5060-table-large-calls.t \
-	t/t5100-table-files.t t/t6000-stress.t t/t6100-disk.t \
+	t/t5070-table-stages.t t/t5100-table-files.t t/t6000-stress.t t/t6100-disk.t \
 	t/t6110-process.t t/t6120-changed-files.t t/t6200-nth-loader.t t/t6210-nth-table.t \
 	t/t6300-threads.t t/t6310-soak.t t/t6400-waits.t t/t6500-layouts.t
 SCRIPT_TESTS = \

@@ -182,6 +182,8 @@ int main(void)
     test_sort(UINT64_C(1) << 36, UINT64_C(1) << 33);
     if (gpu.fake) {
         test_full_gpu();
+        gpu.fake->cannot_wait_for_values = true;
+        test_ways((struct shape){"no waits on values", STL_UINT8, STL_UINT8, 96, ROWS, ON_DEVICE});
         tap_equal((uint64_t)gpu.fake->live, 0, "nothing is left in the driver");
     }
     return tap_done();

@@ -1,6 +1,7 @@
 #include "base/crew.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -22,12 +23,12 @@ struct stl_crew {
 
     pthread_mutex_t lock; /* owns the rest */
     pthread_cond_t begun;
-    pthread_cond_t advanced;
+    pthread_cond_t finished;
     void (*run)(void *, uint64_t);
     void *context;
     uint64_t count;
     uint64_t taken;
-    uint64_t awaited; /* the least end that anyone waits for */
+    _Atomic uint32_t *done;
     bool ending;
 };
 
@@ -64,10 +65,11 @@ static void serve(void *argument)
         crew->run(crew->context, member->task);
         pthread_mutex_lock(&crew->lock);
         member->task = NO_TASK;
-        if (first_unfinished(crew) >= crew->awaited) {
-            crew->awaited = NO_TASK;
-            pthread_cond_broadcast(&crew->advanced);
-        }
+        const uint64_t done = first_unfinished(crew);
+        if (crew->done)
+            atomic_store_explicit(crew->done, (uint32_t)done, memory_order_release);
+        if (done == crew->count)
+            pthread_cond_broadcast(&crew->finished);
     }
     pthread_mutex_unlock(&crew->lock);
 }
@@ -79,8 +81,7 @@ int stl_crew_create(struct stl_crew **out, const char *name, stl_error *err)
         return stl_fail_memory(err);
     pthread_mutex_init(&crew->lock, NULL);
     pthread_cond_init(&crew->begun, NULL);
-    pthread_cond_init(&crew->advanced, NULL);
-    crew->awaited = NO_TASK;
+    pthread_cond_init(&crew->finished, NULL);
     for (size_t i = 0; i < MOST_THREADS; i++)
         crew->members[i] = (struct member){.crew = crew, .task = NO_TASK};
 
@@ -98,12 +99,10 @@ int stl_crew_create(struct stl_crew **out, const char *name, stl_error *err)
     return 0;
 }
 
-static void await_locked(struct stl_crew *crew, uint64_t end)
+static void await_locked(struct stl_crew *crew)
 {
-    while (first_unfinished(crew) < stl_min(end, crew->count)) {
-        crew->awaited = stl_min(crew->awaited, stl_min(end, crew->count));
-        pthread_cond_wait(&crew->advanced, &crew->lock);
-    }
+    while (first_unfinished(crew) < crew->count)
+        pthread_cond_wait(&crew->finished, &crew->lock);
 }
 
 void stl_crew_destroy(struct stl_crew *crew)
@@ -111,27 +110,30 @@ void stl_crew_destroy(struct stl_crew *crew)
     if (!crew)
         return;
     pthread_mutex_lock(&crew->lock);
-    await_locked(crew, NO_TASK);
+    await_locked(crew);
     crew->ending = true;
     pthread_cond_broadcast(&crew->begun);
     pthread_mutex_unlock(&crew->lock);
     for (size_t i = 0; i < crew->size; i++)
         pthread_join(crew->members[i].thread, NULL);
-    pthread_cond_destroy(&crew->advanced);
+    pthread_cond_destroy(&crew->finished);
     pthread_cond_destroy(&crew->begun);
     pthread_mutex_destroy(&crew->lock);
     free(crew);
 }
 
 void stl_crew_begin(struct stl_crew *crew, void (*run)(void *, uint64_t), void *context,
-                    uint64_t count)
+                    uint64_t count, _Atomic uint32_t *done)
 {
     pthread_mutex_lock(&crew->lock);
-    await_locked(crew, NO_TASK);
+    await_locked(crew);
     crew->run = run;
     crew->context = context;
     crew->count = count;
     crew->taken = 0;
+    crew->done = done;
+    if (done)
+        atomic_store(done, 0);
     pthread_mutex_unlock(&crew->lock);
     pthread_cond_broadcast(&crew->begun);
 }
@@ -144,9 +146,9 @@ void stl_crew_extend(struct stl_crew *crew, uint64_t count)
     pthread_cond_broadcast(&crew->begun);
 }
 
-void stl_crew_await(struct stl_crew *crew, uint64_t end)
+void stl_crew_await(struct stl_crew *crew)
 {
     pthread_mutex_lock(&crew->lock);
-    await_locked(crew, end);
+    await_locked(crew);
     pthread_mutex_unlock(&crew->lock);
 }

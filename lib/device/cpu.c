@@ -88,6 +88,12 @@ static int order(struct stl_device *device, void *handle, void *other, stl_error
     return 0;
 }
 
+static int stream_wait_count(struct stl_device *device, void *stream, _Atomic uint32_t *count,
+                             uint32_t least, stl_error *err)
+{
+    return stl_fail(err, STL_ERROR_DEVICE, ENOTSUP, "the CPU has no stream to hold");
+}
+
 static bool stream_captures(struct stl_device *device, void *stream)
 {
     return false;
@@ -142,6 +148,7 @@ int stl_cpu_open(struct stl_device **out, stl_error *err)
         .stream_destroy = forget,
         .stream_finish = finish,
         .stream_wait = order,
+        .stream_wait_count = stream_wait_count,
         .stream_captures = stream_captures,
         .event_create = event_create,
         .event_destroy = forget,

@@ -175,6 +175,13 @@ static int stream_wait(struct stl_device *device, void *stream, void *event, stl
     return CALL("make a stream wait", cuStreamWaitEvent(stream, event, 0));
 }
 
+static int stream_wait_count(struct stl_device *device, void *stream, _Atomic uint32_t *count,
+                             uint32_t least, stl_error *err)
+{
+    return CALL("make a stream wait for the host",
+                cuStreamWaitValue32_v2(stream, (void *)count, least, CUDA_WAIT_AT_LEAST));
+}
+
 static bool stream_captures(struct stl_device *device, void *stream)
 {
     int status = 0;
@@ -246,6 +253,7 @@ static const struct stl_device_ops ops = {
     .stream_destroy = stream_destroy,
     .stream_finish = stream_finish,
     .stream_wait = stream_wait,
+    .stream_wait_count = stream_wait_count,
     .stream_captures = stream_captures,
     .event_create = event_create,
     .event_destroy = event_destroy,

@@ -56,6 +56,9 @@ struct stl_device_ops {
     void (*stream_destroy)(struct stl_device *, void *stream);
     int (*stream_finish)(struct stl_device *, void *stream, stl_error *err);
     int (*stream_wait)(struct stl_device *, void *stream, void *event, stl_error *err);
+    /* Holds the stream until the host has raised a count in pinned memory to `least`. */
+    int (*stream_wait_count)(struct stl_device *, void *stream, _Atomic uint32_t *count,
+                             uint32_t least, stl_error *err);
     /* Whether work on the stream would go into a CUDA graph, or spoil one. */
     bool (*stream_captures)(struct stl_device *, void *stream);
 

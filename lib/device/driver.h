@@ -18,6 +18,7 @@ enum {
     CUDA_HOST_PORTABLE = 1,
     CUDA_HOST_DEVICEMAP = 2,
     CUDA_STREAM_NON_BLOCKING = 1,
+    CUDA_WAIT_AT_LEAST = 0,
     CUDA_EVENT_BLOCKING_SYNC = 1,
     CUDA_EVENT_DISABLE_TIMING = 2,
     CUDA_CAPTURE_RELAXED = 2
@@ -58,6 +59,7 @@ enum {
     X(cuStreamDestroy_v2, (void *stream))                                                          \
     X(cuStreamSynchronize, (void *stream))                                                         \
     X(cuStreamWaitEvent, (void *stream, void *event, unsigned flags))                              \
+    X(cuStreamWaitValue32_v2, (void *stream, void *address, uint32_t value, unsigned flags))       \
     X(cuStreamIsCapturing, (void *stream, int *status))                                            \
     X(cuEventCreate, (void **event, unsigned flags))                                               \
     X(cuEventDestroy_v2, (void *event))                                                            \

@@ -64,7 +64,7 @@ static int fill(struct stretch whole, stl_error *err)
     int rc = stl_crew_create(&crew, "stl-fill", err);
     if (rc < 0)
         return rc;
-    stl_crew_begin(crew, fill_part, &whole, stl_div_up(whole.count, TASK_ELEMENTS));
+    stl_crew_begin(crew, fill_part, &whole, stl_div_up(whole.count, TASK_ELEMENTS), NULL);
     stl_crew_destroy(crew);
     return 0;
 }

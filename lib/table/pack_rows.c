@@ -40,13 +40,17 @@ static void move_rows(void *argument, uint64_t task)
     stl_finish_uncached();
 }
 
-void stl_await_stage(void *argument)
+void stl_begin_packing(void *argument)
 {
     struct stl_packing *packing = argument;
-    struct stl_crew *crew = packing->packer->crew;
-    if (!packing->stages_passed)
-        stl_crew_begin(crew, move_rows, packing, stl_div_up(packing->count, packing->task_rows));
-    stl_crew_await(crew, ++packing->stages_passed * packing->stage_rows / packing->task_rows);
+    stl_crew_begin(packing->packer->crew, move_rows, packing,
+                   stl_div_up(packing->count, packing->task_rows), packing->packer->tasks_done);
+}
+
+void stl_await_packing(void *argument)
+{
+    const struct stl_packing *packing = argument;
+    stl_crew_await(packing->packer->crew);
 }
 
 void stl_unpack_stage(void *argument)
@@ -54,10 +58,10 @@ void stl_unpack_stage(void *argument)
     struct stl_packing *packing = argument;
     struct stl_crew *crew = packing->packer->crew;
     if (!packing->stages_passed)
-        stl_crew_begin(crew, move_rows, packing, 0);
+        stl_crew_begin(crew, move_rows, packing, 0, NULL);
     const uint64_t arrived =
         stl_min(++packing->stages_passed * packing->stage_rows, packing->count);
     stl_crew_extend(crew, stl_div_up(arrived, packing->task_rows));
     if (arrived == packing->count)
-        stl_crew_await(crew, UINT64_MAX);
+        stl_crew_await(crew);
 }

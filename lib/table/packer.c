@@ -4,7 +4,8 @@
 #include "base/math.h"
 #include "table/sorter.h"
 
-/* A host function takes a quarter of a millisecond in a virtual machine, and each stage has one. */
+/* A host function takes a quarter of a millisecond in a virtual machine, and each of a scatter's
+ * stages has one. */
 #define MOST_STAGES 6
 #define LEAST_STAGE_BYTES (4 * STL_MIB)
 #define TASK_BYTES (128 * STL_KIB)
@@ -24,6 +25,8 @@ static int equip(struct stl_packer *packer)
         rc = ops->stream_create(device, &packer->host_stream, NULL);
     if (rc == 0 && !packer->baton)
         rc = ops->event_create(device, &packer->baton, false, NULL);
+    if (rc == 0 && !packer->tasks_done)
+        rc = ops->pin(device, (void **)&packer->tasks_done, sizeof *packer->tasks_done, NULL);
     return rc < 0 ? rc : stl_crew_create(&packer->crew, "stl-pack", NULL);
 }
 
@@ -61,7 +64,8 @@ static int fetch_ids(const struct stl_packing *packing, void *stream, stl_error 
 
 /* Moves one stage between the packed rows and the caller's, as a call on a table of just that
  * stage. */
-static int launch_stage(const struct stl_packing *packing, uint64_t first, stl_error *err)
+static int launch_stage(const struct stl_packing *packing, uint64_t first, uint64_t end,
+                        stl_error *err)
 {
     struct stl_device *device = packing->packer->device;
     const struct stl_table_call *whole = &packing->call;
@@ -78,27 +82,48 @@ static int launch_stage(const struct stl_packing *packing, uint64_t first, stl_e
         .serial = whole->serial,
         .cancelled = whole->cancelled,
     };
-    stage.table_rows = stage.count = stl_min(packing->stage_rows, packing->count - first);
+    stage.table_rows = stage.count = stl_min(end, packing->count) - first;
     return device->ops->launch(device, stl_move_kernel(packing->scatters), &stage, STAGE_BLOCKS, 1,
                                packing->packer->link_stream, err);
 }
 
-static int enqueue_stage(struct stl_packing *packing, uint64_t first, stl_error *err)
+static int enqueue_scatter(struct stl_packing *packing, stl_error *err)
 {
     const struct stl_packer *packer = packing->packer;
     struct stl_device *device = packer->device;
-    void *link = packer->link_stream, *host = packer->host_stream;
-    int rc;
-    if (packing->scatters) {
-        if ((rc = launch_stage(packing, first, err)) < 0 ||
-            (rc = follow(packer, link, host, err)) < 0)
-            return rc;
-        return device->ops->call(device, stl_unpack_stage, packing, host, err);
+    int rc = 0;
+    for (uint64_t first = 0; first < packing->count && rc == 0; first += packing->stage_rows)
+        if ((rc = launch_stage(packing, first, first + packing->stage_rows, err)) == 0 &&
+            (rc = follow(packer, packer->link_stream, packer->host_stream, err)) == 0)
+            rc = device->ops->call(device, stl_unpack_stage, packing, packer->host_stream, err);
+    return rc;
+}
+
+/* A stream that cannot wait for a count waits for all the rows instead. */
+static int await_rows(struct stl_packing *packing, uint64_t end, stl_error *err)
+{
+    const struct stl_packer *packer = packing->packer;
+    struct stl_device *device = packer->device;
+    const uint64_t tasks = stl_div_up(stl_min(end, packing->count), packing->task_rows);
+    if (device->ops->stream_wait_count(device, packer->link_stream, packer->tasks_done,
+                                       (uint32_t)tasks, NULL) == 0)
+        return 0;
+    return device->ops->call(device, stl_await_packing, packing, packer->link_stream, err);
+}
+
+/* The link idles during the first stage and the threads during the last, so those are halves. */
+static int enqueue_gather(struct stl_packing *packing, stl_error *err)
+{
+    struct stl_device *device = packing->packer->device;
+    int rc =
+        device->ops->call(device, stl_begin_packing, packing, packing->packer->link_stream, err);
+    uint64_t end = stl_div_up(packing->stage_rows, 2);
+    for (uint64_t first = 0; first < packing->count && rc == 0; end += packing->stage_rows) {
+        if ((rc = await_rows(packing, end, err)) == 0)
+            rc = launch_stage(packing, first, end, err);
+        first = end;
     }
-    if ((rc = device->ops->call(device, stl_await_stage, packing, host, err)) < 0 ||
-        (rc = follow(packer, host, link, err)) < 0)
-        return rc;
-    return launch_stage(packing, first, err);
+    return rc;
 }
 
 static void cut_into_stages(struct stl_packing *packing)
@@ -121,17 +146,17 @@ int stl_packer_enqueue(struct stl_packing *packing, void *stream, stl_error *err
 
     int rc = fetch_ids(packing, stream, err);
     if (rc == 0)
-        rc = follow(packer, stream, packing->scatters ? link : host, err);
+        rc = follow(packer, stream, link, err);
     if (rc == 0 && in_place.count)
         rc = stl_sorted_move(packer->device, &in_place, packing->scatters, stream, err);
-    for (uint64_t first = 0; first < packing->count && rc == 0; first += packing->stage_rows)
-        rc = enqueue_stage(packing, first, err);
+    if (rc == 0)
+        rc = (packing->scatters ? enqueue_scatter : enqueue_gather)(packing, err);
     if (rc == 0)
         rc = follow(packer, packing->scatters ? host : link, stream, err);
     if (rc < 0) {
         stl_device_settle(packer->device, link);
         stl_device_settle(packer->device, host);
-        stl_crew_await(packer->crew, UINT64_MAX);
+        stl_crew_await(packer->crew);
     }
     return rc;
 }
@@ -145,5 +170,6 @@ void stl_packer_clear(struct stl_packer *packer)
     device->ops->stream_destroy(device, packer->link_stream);
     device->ops->stream_destroy(device, packer->host_stream);
     device->ops->event_destroy(device, packer->baton);
+    device->ops->unpin(device, (void *)packer->tasks_done, sizeof *packer->tasks_done);
     device->ops->unpin(device, packer->rows, packer->bytes);
 }

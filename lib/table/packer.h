@@ -2,9 +2,10 @@
  * wait for an address translation for each one. There, CPU threads move the rows between the table
  * and a packed buffer, one stage of which is on the link while they work on another.
  *
- * The packer has two streams: one for the stages' kernels, and one for the host functions that wait
- * for the threads, which take long to start. Both branch from the caller's stream and rejoin it,
- * and in between, that can move a share of the rows in place.
+ * The packer has two streams: one for the stages' kernels, and one for the host functions that give
+ * the threads a scatter's stages, which take long to start. They branch from the caller's stream
+ * and rejoin it, and in between, that can move a share of the rows in place. A gather's kernels
+ * wait for a count that the threads raise.
  *
  * A packer belongs to its table's lock, and its memory to the call that the stream has reached. */
 #ifndef STL_TABLE_PACKER_H
@@ -19,8 +20,9 @@ struct stl_packer {
     struct stl_crew *crew;
     void *link_stream;
     void *host_stream;
-    void *baton;   /* an event, with which one stream follows another */
-    uint8_t *rows; /* pinned */
+    void *baton;                  /* an event, with which one stream follows another */
+    _Atomic uint32_t *tasks_done; /* pinned */
+    uint8_t *rows;                /* pinned */
     uint64_t bytes;
 };
 
@@ -47,10 +49,11 @@ int stl_packer_enqueue(struct stl_packing *packing, void *stream, stl_error *err
 
 void stl_packer_clear(struct stl_packer *packer);
 
-/* pack_rows.c: host functions, which take a packing. The first holds its stream until a gather's
- * next stage is packed. The second gives the threads a scatter's stage that has arrived, and lets
+/* pack_rows.c: host functions, which take a packing. The first sets the threads to all of a gather,
+ * and the second waits for them. The third gives them a scatter's stage that has arrived, and lets
  * the stream go on unless that was the last. */
-void stl_await_stage(void *argument);
+void stl_begin_packing(void *argument);
+void stl_await_packing(void *argument);
 void stl_unpack_stage(void *argument);
 
 #endif

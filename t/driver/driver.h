@@ -30,6 +30,7 @@ struct fake_controls {
     _Atomic long most_device_bytes; /* if above 0 */
     _Atomic long kernel_delay_us;
     _Atomic bool cannot_register; /* registered memory would not keep its address */
+    _Atomic bool cannot_wait_for_values;
 };
 
 #ifdef T_DRIVER_INSIDE
@@ -38,7 +39,13 @@ STL_DRIVER_CALLS(DECLARE)
 TEST_DRIVER_CALLS(DECLARE)
 #undef DECLARE
 
-enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, CAPTURE_INVALIDATED = 901, INJECTED = 999 };
+enum {
+    INVALID_VALUE = 1,
+    INVALID_CONTEXT = 201,
+    NOT_SUPPORTED = 801,
+    CAPTURE_INVALIDATED = 901,
+    INJECTED = 999
+};
 #define DEVICES 2
 
 extern struct fake_controls fake_controls;

@@ -1,4 +1,5 @@
 /* Streams, events and captures. */
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -397,4 +398,26 @@ int cuLaunchHostFunc(void *stream, void (*function)(void *), void *argument)
 {
     const struct call call = {function, argument};
     return fake_enqueue(stream, run_call, &call, sizeof call);
+}
+
+struct value_wait {
+    _Atomic uint32_t *address;
+    uint32_t value;
+};
+
+static void run_value_wait(void *argument)
+{
+    const struct value_wait *wait = argument;
+    if (!fake_can_reach((uintptr_t)wait->address, sizeof *wait->address))
+        fake_abort("a stream waits on memory that the GPU cannot reach");
+    while ((int32_t)(*wait->address - wait->value) < 0)
+        sched_yield();
+}
+
+int cuStreamWaitValue32_v2(void *stream, void *address, uint32_t value, unsigned flags)
+{
+    const struct value_wait wait = {address, value};
+    if (fake_controls.cannot_wait_for_values)
+        return NOT_SUPPORTED;
+    return flags ? INVALID_VALUE : fake_enqueue(stream, run_value_wait, &wait, sizeof wait);
 }
