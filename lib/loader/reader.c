@@ -105,8 +105,8 @@ static void hand_over(stl_loader *loader)
         pthread_cond_signal(&loader->for_gatherer);
 }
 
-/* Beside a store's large reads, a batch's small ones crawl. The first batch goes before them,
- * because the stores can then fill during the first step, which is often long. */
+/* Beside a store's large reads, a batch's small ones crawl. So the stores pause for the first
+ * batch, and fill during the first step, which is often long. */
 static bool reading_first_batch(stl_loader *loader)
 {
     const struct stl_reader *reader = &loader->reader;

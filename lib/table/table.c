@@ -178,7 +178,7 @@ int stl_table_take_report(stl_table *table, stl_error *err)
 int stl_table_finish(stl_table *table, stl_error *err)
 {
     int rc = table->device->ops->event_finish(table->device, table->last_call, err);
-    /* A GPU that has failed skips the host function that would wait for the crew. */
+    /* A GPU that has failed no longer waits for the crew. */
     if (rc < 0 && table->packer.crew)
         stl_crew_await(table->packer.crew);
     return rc < 0 ? rc : stl_table_take_report(table, err);

@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 CALL = re.compile(
-    r"(?:[\w>.-]*ops->(event_finish|event_query|event_record|stream_finish|stream_wait)"
+    r"(?:[\w>.-]*ops->(event_finish|event_query|event_record|stream_finish|stream_wait\w*)"
     r"|(?<!void )(?<!int )\b(stl_device_settle|stl_queue_drain|follow))\("
 )
 FUNCTION = re.compile(r"^\w[^(\n]*?(\w+)\(", re.MULTILINE)
@@ -26,6 +26,7 @@ TESTS = [
     "t2210-small-batches",
     "t2000-loader",
     "t5000-table",
+    "t5070-table-stages",
     "t5060-table-large-calls",
     "t6100-disk",
     "t6000-stress",
