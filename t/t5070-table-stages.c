@@ -12,14 +12,11 @@
 static uint8_t table[ROWS][ROW_BYTES];
 static const uint64_t *ids;
 static uint64_t moved, early, stages;
-static bool cannot_wait;
 
 static int stream_wait_count(struct stl_device *device, void *stream, _Atomic uint32_t *count,
                              uint32_t least, stl_error *err)
 {
     (void)device, (void)stream, (void)err;
-    if (cannot_wait)
-        return -1;
     while (*count < least)
         sched_yield();
     return 0;
@@ -86,7 +83,7 @@ int main(void)
         tap_ok(right, "no stage of %ju rows moves before it is packed", (uintmax_t)counts[i]);
     }
     tap_ok(stages > UINT64_C(2) * REPEATS, "the largest gather has several stages");
-    cannot_wait = true;
+    ops.stream_wait_count = cpu->ops->stream_wait_count;
     tap_ok(gathers(&packer, 400000), "a stream that cannot wait for the count waits otherwise");
     stl_packer_clear(&packer);
     cpu->ops->close(cpu);
