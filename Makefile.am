@@ -225,8 +225,9 @@ C_TESTS = \
 	t/t2100-kernels.t t/t2200-lifetimes.t t/t2210-small-batches.t t/t2300-ranks.t \
 	t/t2400-budget.t t/t5000-table.t t/t5050-table-ways.t t/t5060-table-large-calls.t \
 	t/t5070-table-stages.t t/t5100-table-files.t t/t6000-stress.t t/t6100-disk.t \
-	t/t6110-process.t t/t6120-changed-files.t t/t6200-nth-loader.t t/t6210-nth-table.t \
-	t/t6300-threads.t t/t6310-soak.t t/t6400-waits.t t/t6500-layouts.t
+	t/t6110-process.t t/t6120-changed-files.t t/t6130-old-driver.t \
+	t/t6200-nth-loader.t t/t6210-nth-table.t t/t6300-threads.t t/t6310-soak.t \
+	t/t6400-waits.t t/t6500-layouts.t
 SCRIPT_TESTS = \
 	t/t3000-bench.py t/t3100-info.sh t/t3200-install.sh t/t3300-compare.py \
 	t/t4000-python-arguments.py t/t4010-python-files.py t/t4020-python-views.py \
@@ -271,6 +272,7 @@ SCARCE_WRAPS = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_all
 	-Wl,--wrap=strdup,--wrap=realpath,--wrap=mmap,--wrap=munmap,--wrap=pthread_create
 t_t6000_stress_t_LDFLAGS = $(DISK_WRAPS)
 t_t6100_disk_t_LDFLAGS = $(DISK_WRAPS)
+t_t6130_old_driver_t_LDFLAGS = -Wl,--wrap=dlsym
 t_t6200_nth_loader_t_LDFLAGS = $(DISK_WRAPS) $(SCARCE_WRAPS)
 t_t6210_nth_table_t_LDFLAGS = $(DISK_WRAPS) $(SCARCE_WRAPS)
 t_t6310_soak_t_LDFLAGS = $(SCARCE_WRAPS)

@@ -178,6 +178,8 @@ static int stream_wait(struct stl_device *device, void *stream, void *event, stl
 static int stream_wait_count(struct stl_device *device, void *stream, _Atomic uint32_t *count,
                              uint32_t least, stl_error *err)
 {
+    if (!driver_of(device)->cuStreamWaitValue32_v2)
+        return stl_fail(err, STL_ERROR_DEVICE, ENOTSUP, "this CUDA driver cannot wait for a count");
     return CALL("make a stream wait for the host",
                 cuStreamWaitValue32_v2(stream, (void *)count, least, CUDA_WAIT_AT_LEAST));
 }

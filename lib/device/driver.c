@@ -30,7 +30,8 @@ static void load(void)
     }
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
         void *function = dlsym(library, calls[i].name);
-        if (!function)
+        /* That one came with CUDA 11.7, and its caller has another way. */
+        if (!function && calls[i].offset != offsetof(struct stl_driver, cuStreamWaitValue32_v2))
             stl_error_set(&load_failure, STL_ERROR_DEVICE, ENODEV,
                           "no GPU can be used: the CUDA driver is too old to have %s",
                           calls[i].name);
