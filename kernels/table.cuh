@@ -85,6 +85,23 @@ static __device__ __forceinline__ void for_each_element(const stl_table_call &ca
     }
 }
 
+static __device__ __forceinline__ void add_double(double *sum, double addend)
+{
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+    /* CUDA 12 still builds for GPUs that have no such instruction. */
+    unsigned long long *bits = reinterpret_cast<unsigned long long *>(sum);
+    for (unsigned long long guess = 0;;) {
+        const unsigned long long found =
+            atomicCAS(bits, guess, __double_as_longlong(stl_as_double(guess) + addend));
+        if (found == guess)
+            return;
+        guess = found;
+    }
+#else
+    atomicAdd(sum, addend);
+#endif
+}
+
 static __device__ __forceinline__ void add_to_sum(const stl_table_call &call, uint64_t at,
                                                   uint64_t addend)
 {
@@ -92,7 +109,7 @@ static __device__ __forceinline__ void add_to_sum(const stl_table_call &call, ui
         atomicAdd(reinterpret_cast<float *>(call.sums) + at,
                   stl_as_float(static_cast<uint32_t>(addend)));
     else if (call.sum_dtype == STL_FLOAT64)
-        atomicAdd(reinterpret_cast<double *>(call.sums) + at, stl_as_double(addend));
+        add_double(reinterpret_cast<double *>(call.sums) + at, stl_as_double(addend));
     else
         atomicAdd(reinterpret_cast<unsigned long long *>(call.sums) + at, addend);
 }
