@@ -77,7 +77,8 @@ static bool returns_to(struct holdings before)
 
 static void try_fault(nth_script *script, const void *argument, const char *name)
 {
-    const struct holdings before = holdings();
+    struct holdings before = holdings();
+    before.threads = 0; /* the kernel may still list one that was joined */
     long n = 0, reported = 0;
     bool right;
     do {
