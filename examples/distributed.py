@@ -75,8 +75,11 @@ if __name__ == "__main__":
 
     use_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
     if use_gpus:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if use_gpus else "gloo")
+        gpu = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(gpu)
+        dist.init_process_group("nccl", device_id=gpu)
+    else:
+        dist.init_process_group("gloo")
     if dist.get_rank() == 0 and not (args.folder / "y.npy").exists():
         args.folder.mkdir(parents=True, exist_ok=True)
         make_data(args.folder)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Two processes under torchrun, with gloo on the loopback interface."""
+"""Under torchrun, on the loopback interface: two processes with gloo, and one with NCCL."""
 
 import json
 import socket
@@ -12,13 +12,15 @@ from lib.support import np, stloader
 torch = tap.need_for_all(lambda: tap.need("torch"))
 
 
-def torchrun(processes, *command):
+def torchrun(processes, *command, device="cpu"):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    environment = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    environment = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    if device == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
     support.run([*launcher, *command], **environment)
 
 
@@ -45,18 +47,23 @@ def _():
         tap.equal(json.loads(tap.path(f"ranks.py.{rank}").read_text()), [10, expected])
 
 
-@tap.test("the example, stopped on two ranks and resumed on one, ends with an unbroken run's model")
-def _():
+@support.test_on_devices(
+    "the example, stopped on two ranks and resumed on one, ends as if unbroken"
+)
+def _(device):
     example = tap.ROOT / "examples" / "distributed.py"
-    torchrun(2, example, tap.path("unbroken"))
-    torchrun(2, example, tap.path("resumed"), "--stop-after", 25)
-    tap.equal(torch.load(tap.path("resumed/checkpoint.pt"))["step"], 25)
-    torchrun(1, example, tap.path("resumed"))
-    unbroken, resumed = (
-        torch.load(tap.path(f"{n}/checkpoint.pt")) for n in ("unbroken", "resumed")
-    )
+    folders = tap.path("unbroken"), tap.path(f"resumed-{device}")
+    if not folders[0].exists():
+        torchrun(2, example, folders[0])
+    torchrun(2, example, folders[1], "--stop-after", 25)
+    tap.equal(torch.load(folders[1] / "checkpoint.pt")["step"], 25)
+    torchrun(1, example, folders[1], device=device)
+    unbroken, resumed = (torch.load(folder / "checkpoint.pt") for folder in folders)
     tap.equal((resumed["step"], resumed["loader"]["epoch"]), (60, unbroken["loader"]["epoch"]))
-    torch.testing.assert_close(resumed["model"], unbroken["model"], atol=1e-5, rtol=0)
+    tap.equal({weights.device.type for weights in resumed["model"].values()}, {device})
+    torch.testing.assert_close(
+        resumed["model"], unbroken["model"], atol=1e-5, rtol=0, check_device=False
+    )
 
 
 tap.done()
