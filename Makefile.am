@@ -272,7 +272,6 @@ SCARCE_WRAPS = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_all
 	-Wl,--wrap=strdup,--wrap=realpath,--wrap=mmap,--wrap=munmap,--wrap=pthread_create
 t_t6000_stress_t_LDFLAGS = $(DISK_WRAPS)
 t_t6100_disk_t_LDFLAGS = $(DISK_WRAPS)
-t_t6130_old_driver_t_LDFLAGS = -Wl,--wrap=dlsym
 t_t6200_nth_loader_t_LDFLAGS = $(DISK_WRAPS) $(SCARCE_WRAPS)
 t_t6210_nth_table_t_LDFLAGS = $(DISK_WRAPS) $(SCARCE_WRAPS)
 t_t6310_soak_t_LDFLAGS = $(SCARCE_WRAPS)

@@ -1,5 +1,6 @@
 /* A CUDA driver that lacks a function. A process loads its driver once, so each case has its own.
  */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -8,14 +9,12 @@
 
 #include "device/device.h"
 #include "lib/gpu.h"
-#include "lib/wrap.h"
 
 static const char *hidden = "";
 
-WRAP(void *, dlsym, (void *library, const char *name))
-{
-    return strcmp(name, hidden) ? REAL(dlsym)(library, name) : NULL;
-}
+/* The linker's --wrap would also catch a sanitizer's own lookups, before it is ready. */
+#define dlsym(library, name) (strcmp(name, hidden) ? dlsym(library, name) : NULL)
+#include "device/driver.c" // NOLINT(bugprone-suspicious-include)
 
 static bool is_refused_by_name(void)
 {
