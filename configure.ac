@@ -25,6 +25,14 @@ PKG_CHECK_MODULES([URING], [liburing >= 2.0], [],
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11], [],
     [AC_MSG_ERROR([jansson is missing: install libjansson-dev])])
 PKG_CHECK_MODULES([ZLIB], [zlib], [], [AC_MSG_ERROR([zlib is missing: install zlib1g-dev])])
+dnl Remote files need only libcurl's headers here. The library itself is loaded through dlopen.
+AC_ARG_WITH([curl], [AS_HELP_STRING([--without-curl],
+    [read no remote files (default: read them if libcurl's headers are found)])], [], [with_curl=auto])
+have_curl=no
+AS_IF([test "$with_curl" != no], [PKG_CHECK_MODULES([CURL], [libcurl >= 7.42], [have_curl=yes],
+    [AS_IF([test "$with_curl" = yes],
+        [AC_MSG_ERROR([libcurl is missing: install libcurl4-openssl-dev])])])])
+AM_CONDITIONAL([HAVE_CURL], [test "$have_curl" = yes])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([fesetenv], [m])
 
@@ -55,4 +63,5 @@ AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC"])
 
 AC_CONFIG_FILES([Makefile stloader.pc])
 AC_OUTPUT
+AC_MSG_NOTICE([Remote files, through libcurl: $have_curl])
 AC_MSG_NOTICE([GPU kernels: $kernels])

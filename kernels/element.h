@@ -1,5 +1,6 @@
-/* What happens to one element. C and CUDA both compile this, so that the CPU and the GPU give the
- * same bits. It must be built without fused multiply-add contraction. */
+/* Converts single elements between dtypes, and normalises them. C and CUDA both compile this, so
+ * that the CPU and the GPU give the same bits. For that, the compiler may not fuse a multiplication
+ * and an addition. */
 #ifndef STL_KERNELS_ELEMENT_H
 #define STL_KERNELS_ELEMENT_H
 
@@ -20,7 +21,8 @@ struct stl_bits {
     uint64_t high;
 };
 
-/* A constant expression where `dtype` is one. */
+/* The bytes of one element, or 0 if the dtype has no fixed size. It is a macro, so that templates
+ * can use it. */
 #define STL_BYTES_OF(dtype)                                                                        \
     ((dtype) == STL_DTYPE_NONE || (dtype) > STL_FLOAT8_E5M2                      ? 0U              \
      : (dtype) <= STL_INT8 || (dtype) >= STL_FLOAT8_E4M3FN                       ? 1U              \
@@ -93,7 +95,8 @@ STL_INLINE double stl_as_double(uint64_t bits)
     return value;
 }
 
-/* Processors disagree on a NaN's sign and payload, so every NaN that is computed is this one. */
+/* These two give a float's bits. They turn every NaN into the same one, because processors differ
+ * in the sign and payload of the NaNs that they compute. */
 STL_INLINE uint32_t stl_float_bits(float value)
 {
     uint32_t bits;
@@ -108,7 +111,8 @@ STL_INLINE uint64_t stl_double_bits(double value)
     return bits << 1 > UINT64_C(0x7ff) << 53 ? UINT64_C(0x7ff8) << 48 : bits;
 }
 
-/* A float with fewer exponent bits than float32. Without infinities, only all ones is a NaN. */
+/* The format of float16 or of an 8-bit float. In a format without infinities, the only NaN is the
+ * value whose exponent and fraction bits are all set. */
 struct stl_small_float {
     uint32_t exponent_bits;
     uint32_t fraction_bits;
@@ -125,6 +129,8 @@ STL_INLINE struct stl_small_float stl_small_float_of(uint32_t dtype)
     return format;
 }
 
+/* Converts a small float to float32, exactly. It moves the exponent and fraction into place, and
+ * then corrects the subnormal values, the infinities and the NaNs. */
 STL_INLINE float stl_small_float_widen(uint32_t bits, struct stl_small_float format)
 {
     const uint32_t width = format.exponent_bits + format.fraction_bits;
@@ -142,11 +148,14 @@ STL_INLINE float stl_small_float_widen(uint32_t bits, struct stl_small_float for
     return stl_as_float(wide | bits >> width << 31);
 }
 
+/* Shifts right, and rounds to the nearest result. A tie goes to the even one. */
 STL_INLINE uint32_t stl_shift_to_even(uint32_t value, uint32_t shift)
 {
     return (value + (1U << (shift - 1)) - 1 + (value >> shift & 1)) >> shift;
 }
 
+/* Rounds a float32 to the nearest small float. A value that is too large becomes infinity, or NaN
+ * in a format that has none. */
 STL_INLINE uint32_t stl_small_float_narrow(float value, struct stl_small_float format)
 {
     const uint32_t width = format.exponent_bits + format.fraction_bits;
@@ -160,7 +169,8 @@ STL_INLINE uint32_t stl_small_float_narrow(float value, struct stl_small_float f
     uint32_t narrow =
         stl_shift_to_even(magnitude - ((127 - bias) << 23), 23 - format.fraction_bits);
     if (magnitude < (128 - bias) << 23) {
-        /* Adding a float whose last place is the least subnormal rounds as wanted. */
+        /* The result is subnormal. Add a float whose last bit is worth the smallest subnormal, so
+         * that the addition does the rounding and leaves the result in the low bits. */
         const uint32_t anchor = (151 - bias - format.fraction_bits) << 23;
         narrow = stl_float_bits(stl_as_float(magnitude) + stl_as_float(anchor)) - anchor;
     }
@@ -171,7 +181,7 @@ STL_INLINE uint32_t stl_small_float_narrow(float value, struct stl_small_float f
     return narrow | bits >> 31 << width;
 }
 
-/* Exact for every float of 32 bits or fewer. */
+/* The value of a float of 32 bits or fewer, exactly. */
 STL_INLINE float stl_float_decode(uint32_t bits, uint32_t dtype)
 {
     if (dtype == STL_FLOAT32)
@@ -181,6 +191,7 @@ STL_INLINE float stl_float_decode(uint32_t bits, uint32_t dtype)
     return stl_small_float_widen(bits, stl_small_float_of(dtype));
 }
 
+/* Rounds a float32 to a float dtype of 32 bits or fewer, and returns its bits. */
 STL_INLINE uint32_t stl_float_encode(float value, uint32_t dtype)
 {
     if (dtype == STL_FLOAT32)
@@ -190,8 +201,8 @@ STL_INLINE uint32_t stl_float_encode(float value, uint32_t dtype)
     return stl_small_float_narrow(value, stl_small_float_of(dtype));
 }
 
-/* Rounds to the neighbour whose last bit is set, unless exact. A second rounding to a narrower
- * float then gives what a single one would. */
+/* Converts to float32 on the way to a narrower float. An inexact value goes to the neighbour whose
+ * last bit is set, so that the second rounding gives what one direct rounding would. */
 STL_INLINE float stl_round_to_odd(double value)
 {
     const float nearest = (float)value;
@@ -202,6 +213,8 @@ STL_INLINE float stl_round_to_odd(double value)
     return stl_as_float((stl_float_bits(nearest) - rounded_away) | 1);
 }
 
+/* Truncates towards zero, and saturates at the limits of the dtype `to`. NaN gives 0, or true for a
+ * bool. */
 STL_INLINE uint64_t stl_real_to_integer(double value, uint32_t to)
 {
     const uint32_t bytes = stl_element_bytes(to);
@@ -219,6 +232,7 @@ STL_INLINE uint64_t stl_real_to_integer(double value, uint32_t to)
     return stl_low_bytes(value <= -limit ? ~largest : (uint64_t)(int64_t)value, bytes);
 }
 
+/* Converts an integer or a bool to any dtype that is not complex. Integers wrap around. */
 STL_INLINE uint64_t stl_integer_cast(uint64_t bits, uint32_t from, uint32_t to)
 {
     const uint32_t unused_bits = 64 - 8 * stl_element_bytes(from);
@@ -232,7 +246,8 @@ STL_INLINE uint64_t stl_integer_cast(uint64_t bits, uint32_t from, uint32_t to)
     const bool is_signed = from != STL_UINT64;
     if (to == STL_FLOAT32)
         return stl_float_bits(is_signed ? (float)(int64_t)bits : (float)bits);
-    /* A value past 53 bits keeps one sticky bit, so that it too is rounded only once. */
+    /* A double would round a value of more than 53 bits, and the narrow float would round it again.
+     * So replace its low bits by one bit that says whether any was set. */
     const uint64_t magnitude = is_signed && (int64_t)bits < 0 ? 0 - bits : bits;
     if (to != STL_FLOAT64 && magnitude >> 53 && (bits & 0xfff))
         bits = (bits & ~UINT64_C(0xfff)) | 0x800;
@@ -241,7 +256,7 @@ STL_INLINE uint64_t stl_integer_cast(uint64_t bits, uint32_t from, uint32_t to)
                              : stl_float_encode(stl_round_to_odd(value), to);
 }
 
-/* Between any two dtypes that are not complex. */
+/* Converts an element's bits between any two dtypes that are not complex. */
 STL_INLINE uint64_t stl_real_cast(uint64_t bits, uint32_t from, uint32_t to)
 {
     if (from == to)
@@ -268,6 +283,8 @@ STL_INLINE uint32_t stl_component_dtype(uint32_t dtype)
                                      : dtype;
 }
 
+/* Converts between any two dtypes. A complex number is converted half by half. As a real number it
+ * loses its imaginary part, and as a bool it is true if either half is not zero. */
 STL_INLINE struct stl_bits stl_element_cast(struct stl_bits in, uint32_t from, uint32_t to)
 {
     if (from == STL_COMPLEX64) {

@@ -1,22 +1,29 @@
-/* What a gather is told to do. C and CUDA share these structs. Addresses are integers because they
- * may be the GPU's. */
+/* The arguments of the gather kernel, which copies scattered rows into a batch and converts them.
+ *
+ * A launch has several jobs. A job writes one field of some rows. Its program says where the
+ * field's elements lie in a stored row, and which steps convert them.
+ *
+ * C and CUDA share these structs. Addresses are integers, because they may be the GPU's. */
 #ifndef STL_KERNELS_GATHER_H
 #define STL_KERNELS_GATHER_H
 
 #include "element.h"
 
-#define STL_MAX_DEPTH 12 /* digits of a pattern */
+#define STL_MAX_DEPTH 12 /* the axes that a stored row may have, after merging */
 #define STL_MAX_STEPS 16 /* conversions of a field */
 #define STL_MAX_JOBS 32  /* fields of all batches in one launch */
 
 #define STL_GATHER_THREADS 512
-#define STL_GATHER_LOADS 4 /* in flight per thread */
+#define STL_GATHER_LOADS 4 /* loads that each thread has in flight */
 #define STL_VECTOR_BYTES 16
 
 /* Marks an address whose elements are in the other byte order. */
 #define STL_ADDRESS_SWAPPED (UINT64_C(1) << 63)
 
-/* The conversions that have a loop of their own; the rest go through the general one. */
+/* In a job's list of addresses: leave this piece of the output as it is. Another job writes it. */
+#define STL_NO_PIECE UINT64_MAX
+
+/* The conversions that get a fast loop of their own. The rest go element by element. */
 #define STL_FAST_CASTS(X)                                                                          \
     X(STL_UINT16, STL_INT64)                                                                       \
     X(STL_UINT16, STL_INT32)                                                                       \
@@ -31,6 +38,7 @@
 
 #define STL_CAST_KEY(from, to) ((uint32_t)(from) << 8 | (uint32_t)(to))
 
+/* One axis: `count` entries, `stride` bytes apart. */
 struct stl_dim {
     uint64_t count;
     int64_t stride;
@@ -42,26 +50,29 @@ enum stl_step_kind {
     STL_STEP_NORMALIZE /* float32 to float32 */
 };
 
+/* One conversion of each element. `from` and `to` are dtypes. */
 struct stl_step {
     uint8_t kind;
     uint8_t from;
     uint8_t to;
     uint8_t unused;
     float scale;
-    /* Element e of a row has the channel (e / repeat) % period of this table of stl_channel. */
+    /* To normalise: the address of a list of stl_channel. Element e of a row uses its entry (e /
+     * repeat) % period. */
     uint64_t channels;
     uint64_t repeat;
     uint64_t period;
 };
 
 enum stl_method {
-    STL_METHOD_COPY,
+    STL_METHOD_COPY,   /* no conversion */
     STL_METHOD_LOOKUP, /* one-byte elements: a table holds each result, for each channel */
-    STL_METHOD_STEPS
+    STL_METHOD_STEPS   /* each element goes through the steps */
 };
 
-/* How one field's rows are made. A row is one or more pieces, each with an address of its own; a
- * piece is `runs` runs, placed by `dims`; a run is `run_elements` adjacent elements. */
+/* How one field's rows are made. A stored row is one or more pieces, each with an address of its
+ * own. A piece is `runs` runs, whose offsets `dims` gives. A run is `run_elements` adjacent
+ * elements. */
 struct stl_program {
     uint32_t method;
     uint32_t in_bytes; /* per element; a copy counts in the widest unit that divides its runs */
@@ -81,8 +92,11 @@ struct stl_program {
 
 struct stl_gather_job {
     uint64_t program;
-    uint64_t addresses; /* one for each piece; 0: the pieces lie packed at `packed` */
+    uint64_t addresses; /* a list with one for each piece, or 0 */
+    /* Without that list: the first piece's address, which may have STL_ADDRESS_SWAPPED set, */
     uint64_t packed;
+    uint64_t stride; /* and the bytes from each piece to the next */
+    uint64_t places; /* 0, or a list of uint32 that says which piece of `out` each one becomes */
     uint64_t out;
     uint64_t pieces;
 };
@@ -92,6 +106,7 @@ struct stl_gather_launch {
     struct stl_gather_job jobs[STL_MAX_JOBS];
 };
 
+/* The byte offset of entry number `index`, counting in row-major order over `depth` axes. */
 STL_INLINE int64_t stl_dims_offset(const struct stl_dim *dims, uint32_t depth, uint64_t index)
 {
     int64_t offset = 0;
@@ -103,16 +118,18 @@ STL_INLINE int64_t stl_dims_offset(const struct stl_dim *dims, uint32_t depth, u
     return depth ? offset + (int64_t)index * dims[0].stride : 0;
 }
 
-/* The address of a piece's first element, with its byte order mark. */
+/* The address of a piece's first element, which may have STL_ADDRESS_SWAPPED set. Returns 0 for a
+ * piece that this job must leave out. */
 STL_INLINE uint64_t stl_piece_address(const struct stl_gather_job *job,
                                       const struct stl_program *program, uint64_t piece)
 {
     if (!job->addresses)
-        return job->packed + piece * program->run_elements * program->in_bytes;
-    return ((const uint64_t *)(uintptr_t)job->addresses)[piece] + (uint64_t)program->shift;
+        return job->packed + piece * job->stride + (uint64_t)program->shift;
+    const uint64_t address = ((const uint64_t *)(uintptr_t)job->addresses)[piece];
+    return address == STL_NO_PIECE ? 0 : address + (uint64_t)program->shift;
 }
 
-/* Takes element `index` of a row through the steps. */
+/* Converts one element by each step in turn. Its `index` in the row selects its channel. */
 STL_INLINE struct stl_bits stl_steps_apply(const struct stl_step *steps, uint32_t count,
                                            struct stl_bits bits, uint64_t index)
 {

@@ -1,77 +1,58 @@
 /* The kernels' entry points, as lib/device/device.h lists them. */
+#include "grid.cuh"
+#include "look_ahead.h"
 #include "move.cuh"
-#include "table.cuh"
+#include "spans.cuh"
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
 
+/* Copies scattered pieces of rows into a batch. Each row of the grid does one job. */
 KERNEL stl_gather(const stl_gather_launch launch)
 {
     const stl_gather_job job = launch.jobs[blockIdx.y];
-    move_pieces<false>(job.program, job.pieces, Packed{job.out, job.pieces, nullptr},
+    const Packed out = {job.out, job.pieces, reinterpret_cast<const uint32_t *>(job.places)};
+    move_pieces<false>(job.program, job.pieces, out,
                        [&](const stl_program &program, uint64_t piece) {
                            return stl_piece_address(&job, &program, piece);
                        });
 }
 
-KERNEL stl_table_claim_ids(const stl_table_call call)
+/* Writes ragged, padded and packed fields. Each row of the grid does one job. */
+KERNEL stl_move_spans(const stl_span_launch launch)
 {
-    for (uint64_t i = thread_number(); i < call.count; i += thread_count())
-        claim_id(call, i);
+    const stl_span_job job = launch.jobs[blockIdx.y];
+    if (blockIdx.x < job.blocks)
+        run_moves(job);
 }
 
-static __device__ __forceinline__ Packed callers_rows(const stl_table_call &call)
+/* Finds each row of a look-ahead. Writes its address, or counts it for the sort. */
+KERNEL stl_find_rows(const stl_look_ahead_job job)
 {
-    return {call.rows, stl_call_callers_rows(&call),
-            reinterpret_cast<const uint32_t *>(call.places)};
-}
-
-KERNEL stl_table_gather_rows(const stl_table_call call)
-{
-    if (!stl_call_cancelled(&call))
-        move_pieces<false>(call.program, call.count, callers_rows(call),
-                           [&](const stl_program &, uint64_t i) { return stl_call_row(&call, i); });
-}
-
-KERNEL stl_table_scatter_rows(const stl_table_call call)
-{
-    if (!stl_call_cancelled(&call))
-        move_pieces<true>(call.program, call.count, callers_rows(call),
-                          [&](const stl_program &, uint64_t i) {
-                              return stl_call_writes(&call, i) ? stl_call_row(&call, i) : 0;
-                          });
-}
-
-KERNEL stl_table_count_ids(const stl_table_sort sort)
-{
-    stl_buckets *buckets = reinterpret_cast<stl_buckets *>(sort.buckets);
-    for (uint64_t i = thread_number(); i < sort.call.count; i += thread_count())
-        atomicAdd(&buckets->sizes[stl_sort_bucket(&sort, i)], 1);
-}
-
-KERNEL stl_table_sort_ids(const stl_table_sort sort)
-{
-    __shared__ uint32_t starts[STL_BUCKETS];
-    stl_buckets *buckets = reinterpret_cast<stl_buckets *>(sort.buckets);
-    find_starts(starts, buckets->sizes);
-    for (uint64_t i = thread_number(); i < sort.call.count; i += thread_count()) {
-        const uint32_t bucket = stl_sort_bucket(&sort, i);
-        stl_sort_place(&sort, i, starts[bucket] + atomicAdd(&buckets->placed[bucket], 1));
+    stl_buckets *buckets = reinterpret_cast<stl_buckets *>(job.buckets);
+    for (uint64_t i = thread_number(); i < job.count; i += thread_count()) {
+        const uint64_t row = stl_look_ahead_row(&job, i);
+        if (buckets) {
+            reinterpret_cast<uint64_t *>(job.rows)[i] = row;
+            atomicAdd(&buckets->sizes[row >> job.bucket_shift], 1);
+        } else {
+            stl_look_ahead_write(&job, i, row);
+        }
     }
 }
 
-KERNEL stl_table_sum_repeats(const stl_table_call call)
+/* Writes the counted rows' addresses bucket by bucket, and the index that each row had. */
+KERNEL stl_sort_rows(const stl_look_ahead_job job)
 {
-    for_each_element(call, [&](uint64_t i, uint64_t last, uint64_t element) {
-        if (i != last)
-            add_to_sum(call, last * call.row_elements + element,
-                       stl_call_addend(&call, i, element));
-    });
+    __shared__ uint32_t starts[STL_BUCKETS];
+    stl_buckets *buckets = reinterpret_cast<stl_buckets *>(job.buckets);
+    find_starts(starts, buckets->sizes);
+    for (uint64_t i = thread_number(); i < job.count; i += thread_count()) {
+        const uint64_t row = reinterpret_cast<const uint64_t *>(job.rows)[i];
+        const uint64_t bucket = row >> job.bucket_shift;
+        const uint32_t at = starts[bucket] + atomicAdd(&buckets->placed[bucket], 1);
+        stl_look_ahead_write(&job, at, row);
+        reinterpret_cast<uint32_t *>(job.places)[at] = static_cast<uint32_t>(i);
+    }
 }
 
-KERNEL stl_table_add_rows(const stl_table_call call)
-{
-    for_each_element(call, [&](uint64_t i, uint64_t last, uint64_t element) {
-        if (i == last)
-            stl_call_add_element(&call, i, element);
-    });
-}
+#include "table_kernels.cuh"

@@ -1,16 +1,20 @@
-/* Moves pieces of rows across the link, through a program.
+/* The loop of the gather and scatter kernels. It copies pieces of rows, usually across PCIe, and
+ * converts their elements as a program says. On one side the pieces are scattered, and on the other
+ * they are packed one after another.
  *
  * The work is cut into items of sixteen source bytes, and each block takes one stretch of them.
- * Neighbouring threads load neighbouring items, so that the link carries whole lines, and each has
- * several loads in flight, so that a few blocks fill it. */
+ * Neighbouring threads load neighbouring items, so that PCIe carries whole cache lines. Each thread
+ * has several loads in flight, so that a few blocks keep PCIe busy. */
 #ifndef STL_KERNELS_MOVE_CUH
 #define STL_KERNELS_MOVE_CUH
 
 #include "vector.cuh"
 
-/* Finding a piece may itself cross the link, so a block finds many at once. */
+/* A block looks up the addresses of this many pieces at once, because the list of addresses may
+ * itself be in host memory. */
 #define TILE_PIECES 1024
 
+/* Up to sixteen source bytes, which one thread loads, converts and stores. */
 struct Item {
     uint64_t source;
     uint64_t out;
@@ -22,23 +26,42 @@ struct Item {
 struct Packed {
     uint64_t address;
     uint64_t pieces;
-    /* Of each piece that is moved, if they are out of order. Such pieces are one run each. */
+    /* Each piece's place on this side, or null if piece i has place i. With such a list, a piece
+     * must be a single run. */
     const uint32_t *places;
 };
 
-/* The other side is where `find(program, piece)` says. A gather reads from there. A scatter writes
- * there, and leaves out a piece whose address is 0. */
+/* Copies a program to shared memory, since every item needs it. The whole block must call this. */
+static __device__ __forceinline__ void load_program(stl_program &program, uint64_t address)
+{
+    for (uint32_t i = threadIdx.x; i < sizeof program / sizeof(uint64_t); i += blockDim.x)
+        reinterpret_cast<uint64_t *>(&program)[i] = reinterpret_cast<const uint64_t *>(address)[i];
+    __syncthreads();
+}
+
+/* Converts an item whose source bytes are in `v`, and stores it at `out`. */
+static __device__ __forceinline__ void store_item(const stl_program &program, const Item &item,
+                                                  uint4 v, uint64_t out)
+{
+    if (item.source & STL_ADDRESS_SWAPPED)
+        v = swap_bytes(v, program.swap_bytes);
+    if (program.method == STL_METHOD_COPY && item.count * program.in_bytes == STL_VECTOR_BYTES &&
+        out % 16 == 0)
+        *reinterpret_cast<uint4 *>(out) = v;
+    else
+        convert_vector(program, v, item.count, out, item.index);
+}
+
+/* Moves this block's share of `piece_count` pieces. `find(program, piece)` gives a piece's address
+ * on the scattered side, or 0 to leave the piece out. A gather reads from there, and a scatter
+ * writes there. */
 template <bool SCATTER, typename Find>
 static __device__ __forceinline__ void move_pieces(uint64_t program_address, uint64_t piece_count,
                                                    const Packed packed, Find find)
 {
     __shared__ stl_program program;
     __shared__ uint64_t addresses[TILE_PIECES];
-
-    for (uint32_t i = threadIdx.x; i < sizeof program / sizeof(uint64_t); i += blockDim.x)
-        reinterpret_cast<uint64_t *>(&program)[i] =
-            reinterpret_cast<const uint64_t *>(program_address)[i];
-    __syncthreads();
+    load_program(program, program_address);
 
     const uint32_t in_bytes = program.in_bytes;
     const uint32_t per_item = STL_VECTOR_BYTES / in_bytes;
@@ -47,6 +70,8 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
     const uint64_t items = piece_items * piece_count;
     const uint64_t share = ((items + gridDim.x - 1) / gridDim.x + 31) / 32 * 32;
     const uint64_t end = min(items, (blockIdx.x + 1) * share);
+    /* A scatter reads a caller's buffer, which may begin or end inside an aligned vector. Items at
+     * those edges are loaded byte by byte, so that nothing outside the buffer is read. */
     const uint64_t whole_begin = (packed.address + 15) & ~uint64_t{15};
     const uint64_t whole_end =
         (packed.address + packed.pieces * program.run_elements * in_bytes) & ~uint64_t{15};
@@ -66,6 +91,7 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
 
         for (uint64_t at = begin + threadIdx.x; at < tile_end;
              at += STL_GATHER_THREADS * STL_GATHER_LOADS) {
+            /* The first loop starts all of this thread's loads, and the second uses them. */
             Item item[STL_GATHER_LOADS];
             Fetch loaded[STL_GATHER_LOADS];
 #pragma unroll
@@ -84,7 +110,7 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
                         stl_dims_offset(program.dims, program.depth, run - piece * program.runs);
                 }
                 const uint64_t found = addresses[piece - first_piece];
-                if (SCATTER && !found)
+                if (!found)
                     continue;
                 const uint64_t place = packed.places ? packed.places[run] : run;
                 item[k].index = place * program.run_elements + in_run;
@@ -100,16 +126,12 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
             for (int k = 0; k < STL_GATHER_LOADS; k++) {
                 if (!item[k].count)
                     continue;
-                uint4 v = at_edge(item[k]) ? load_exactly(item[k].source, item[k].count * in_bytes)
-                                           : realign(loaded[k], item[k].source & 15);
-                if (item[k].source & STL_ADDRESS_SWAPPED)
-                    v = swap_bytes(v, program.swap_bytes);
+                const uint4 v = at_edge(item[k])
+                                    ? load_exactly(item[k].source, item[k].count * in_bytes)
+                                    : realign(loaded[k], item[k].source & 15);
                 const uint64_t out =
                     SCATTER ? item[k].out : packed.address + item[k].index * program.out_bytes;
-                if (program.method == STL_METHOD_COPY && item[k].count == per_item && out % 16 == 0)
-                    *reinterpret_cast<uint4 *>(out) = v;
-                else
-                    convert_vector(program, v, item[k].count, out, item[k].index);
+                store_item(program, item[k], v, out);
             }
         }
         begin = tile_end;

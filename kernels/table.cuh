@@ -1,40 +1,18 @@
-/* The parts of a table's kernels that need atomics. Those are only ever used on the GPU's own
- * memory: not every link carries them. */
+/* The parts of a table's kernels that need atomics. Atomics are used only on the GPU's own
+ * memory, because not every PCIe link supports them. */
 #ifndef STL_KERNELS_TABLE_CUH
 #define STL_KERNELS_TABLE_CUH
 
+#include "grid.cuh"
 #include "table_sort.h"
 
-static __device__ __forceinline__ uint64_t thread_number()
-{
-    return uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-}
-
-static __device__ __forceinline__ uint64_t thread_count()
-{
-    return uint64_t{gridDim.x} * blockDim.x;
-}
-
-static __device__ __forceinline__ void cancel(const stl_table_call &call, uint64_t index)
-{
-    if (atomicExch(reinterpret_cast<unsigned long long *>(call.cancelled), call.serial) ==
-        call.serial)
-        return;
-    volatile stl_bad_ids *report = reinterpret_cast<volatile stl_bad_ids *>(call.report);
-    const uint64_t count = report->count;
-    report->ids[count % STL_BAD_IDS] = static_cast<int64_t>(stl_call_id(&call, index));
-    report->indices[count % STL_BAD_IDS] = index;
-    __threadfence_system();
-    report->count = count + 1;
-}
-
+/* Checks the id at `index`. If the call has claims, also raises the id's entry there to index + 1,
+ * so that the entry ends up naming the id's last index. */
 static __device__ __forceinline__ void claim_id(const stl_table_call &call, uint64_t index)
 {
-    const uint64_t id = stl_call_id(&call, index);
-    if (id >= call.table_rows) {
-        cancel(call, index);
+    if (!stl_call_check_id(&call, index))
         return;
-    }
+    const uint64_t id = stl_call_id(&call, index);
     uint32_t *claims = reinterpret_cast<uint32_t *>(call.claims);
     const uint32_t mine = static_cast<uint32_t>(index) + 1;
     for (uint64_t slot = stl_call_first_slot(&call, id); claims;
@@ -49,35 +27,11 @@ static __device__ __forceinline__ void claim_id(const stl_table_call &call, uint
     }
 }
 
-/* The sum of the sizes before each bucket. The whole block takes part. */
-static __device__ __forceinline__ void find_starts(uint32_t *starts, const uint32_t *sizes)
-{
-    constexpr uint32_t each = STL_BUCKETS / STL_GATHER_THREADS;
-    __shared__ uint32_t ends[STL_GATHER_THREADS];
-    const uint32_t first = threadIdx.x * each;
-    uint32_t mine = 0;
-    for (uint32_t i = first; i < first + each; i++) {
-        starts[i] = mine;
-        mine += sizes[i];
-    }
-    uint32_t before = 0;
-    for (uint32_t reach = 1; reach < STL_GATHER_THREADS; reach *= 2) {
-        ends[threadIdx.x] = before + mine;
-        __syncthreads();
-        if (threadIdx.x >= reach)
-            before += ends[threadIdx.x - reach];
-        __syncthreads();
-    }
-    for (uint32_t i = first; i < first + each; i++)
-        starts[i] += before;
-    __syncthreads();
-}
-
 /* Calls visit(index, the last index with the same id, element) for all of a call's rows. */
 template <typename Visit>
 static __device__ __forceinline__ void for_each_element(const stl_table_call &call, Visit visit)
 {
-    if (stl_call_cancelled(&call))
+    if (stl_is_cancelled(&call.cancel))
         return;
     for (uint64_t at = thread_number(); at < call.count * call.row_elements; at += thread_count()) {
         const uint64_t index = at / call.row_elements;
@@ -85,6 +39,7 @@ static __device__ __forceinline__ void for_each_element(const stl_table_call &ca
     }
 }
 
+/* An atomic addition. */
 static __device__ __forceinline__ void add_double(double *sum, double addend)
 {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
@@ -102,6 +57,7 @@ static __device__ __forceinline__ void add_double(double *sum, double addend)
 #endif
 }
 
+/* Atomically adds to element `at` of the call's sums. `addend` has the bits of their dtype. */
 static __device__ __forceinline__ void add_to_sum(const stl_table_call &call, uint64_t at,
                                                   uint64_t addend)
 {

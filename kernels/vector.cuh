@@ -1,16 +1,17 @@
-/* Sixteen bytes at a time: loaded from any address, swapped, converted and stored. */
+/* Loads, converts and stores vectors of sixteen bytes, the most that a GPU thread loads at once. */
 #ifndef STL_KERNELS_VECTOR_CUH
 #define STL_KERNELS_VECTOR_CUH
 
 #include "gather.h"
 
-/* The aligned vectors that hold up to sixteen wanted bytes. The library's own buffers are made of
- * whole vectors; a caller's may not be, so its edges are read with load_exactly. */
+/* The one or two aligned vectors that hold up to sixteen wanted bytes. */
 struct Fetch {
     uint4 first;
     uint4 second;
 };
 
+/* Loads the aligned vectors around `bytes` bytes at any address, for `realign` to cut to size. It
+ * reads beyond those bytes, which is safe in the library's own buffers of whole vectors. */
 static __device__ __forceinline__ Fetch fetch(uint64_t address, uint32_t bytes)
 {
     const uint4 *aligned = reinterpret_cast<const uint4 *>(address & ~uint64_t{15});
@@ -20,6 +21,8 @@ static __device__ __forceinline__ Fetch fetch(uint64_t address, uint32_t bytes)
     return loaded;
 }
 
+/* Loads up to sixteen bytes one by one, and reads no others. It is for the edges of a caller's
+ * buffer. */
 static __device__ __noinline__ uint4 load_exactly(uint64_t address, uint32_t bytes)
 {
     ulonglong2 v = {0, 0};
@@ -29,6 +32,7 @@ static __device__ __noinline__ uint4 load_exactly(uint64_t address, uint32_t byt
             static_cast<uint32_t>(v.y), static_cast<uint32_t>(v.y >> 32)};
 }
 
+/* Returns the sixteen bytes that begin `skew` bytes into the two vectors. */
 static __device__ __forceinline__ uint4 realign(const Fetch &loaded, uint32_t skew)
 {
     uint4 a = loaded.first;
@@ -48,6 +52,7 @@ static __device__ __forceinline__ uint4 realign(const Fetch &loaded, uint32_t sk
             __funnelshift_r(a.z, a.w, bits), __funnelshift_r(a.w, b.x, bits)};
 }
 
+/* Reverses the bytes within each `unit` of 1, 2, 4 or 8 bytes, which changes the byte order. */
 static __device__ __forceinline__ uint4 swap_bytes(uint4 v, uint32_t unit)
 {
     const uint32_t order = unit == 1 ? 0x3210 : unit == 2 ? 0x2301 : 0x0123;
@@ -57,7 +62,7 @@ static __device__ __forceinline__ uint4 swap_bytes(uint4 v, uint32_t unit)
             __byte_perm(v.w, 0, order)};
 }
 
-/* Takes the first element out of a vector. */
+/* Returns a vector's first element, and shifts the others down into its place. */
 static __device__ __forceinline__ stl_bits pop_element(uint4 &v, uint32_t bytes)
 {
     const uint64_t low = uint64_t{v.y} << 32 | v.x;
@@ -66,8 +71,9 @@ static __device__ __forceinline__ stl_bits pop_element(uint4 &v, uint32_t bytes)
     return bits;
 }
 
-/* Maps `count` elements of IN bytes to elements of OUT bytes, in order. A whole vector with an
- * aligned destination is stored in wide pieces. */
+/* Turns `count` elements of IN bytes into elements of OUT bytes by calling `map` on each in order,
+ * and stores them at `out`. If the vector is full and `out` is aligned, it stores up to sixteen
+ * bytes at a time. Otherwise it stores element by element. */
 template <uint32_t IN, uint32_t OUT, typename Map>
 static __device__ __forceinline__ void map_vector(uint4 v, uint32_t count, uint64_t out, Map map)
 {
@@ -92,6 +98,8 @@ static __device__ __forceinline__ void map_vector(uint4 v, uint32_t count, uint6
     }
 }
 
+/* Converts `count` one-byte elements by the program's table, which has 256 results for each
+ * channel. `index` is the first element's index, from which its channel follows. */
 template <typename Result>
 static __device__ __forceinline__ void look_up(const stl_program &program, uint4 v, uint32_t count,
                                                uint64_t out, uint64_t index)
@@ -117,6 +125,7 @@ static __device__ __forceinline__ void look_up(const stl_program &program, uint4
     });
 }
 
+/* Casts between two dtypes that are known at compile time, so the cast takes few instructions. */
 template <uint32_t FROM, uint32_t TO>
 static __device__ __forceinline__ void cast_vector(uint4 v, uint32_t count, uint64_t out)
 {
@@ -124,8 +133,9 @@ static __device__ __forceinline__ void cast_vector(uint4 v, uint32_t count, uint
         v, count, out, [](uint64_t bits) { return stl_real_cast(bits, FROM, TO); });
 }
 
-/* Takes `count` elements, the first of which has this index, through a program, and stores them.
- * Out of line, so that the loop that calls it keeps its loads in registers. */
+/* Converts `count` elements as the program says, and stores them at `out`. `index` is the first
+ * one's index. It uses a lookup table or a fast cast where it can, and else goes element by
+ * element. It is not inlined, so that the loop that calls it keeps its loads in registers. */
 static __device__ __noinline__ void convert_vector(const stl_program &program, uint4 v,
                                                    uint32_t count, uint64_t out, uint64_t index)
 {

@@ -1,8 +1,12 @@
-/* Quoting, sizes, option structs of other releases, and the machine's free memory. */
+/* Quoting, sizes, option structs of other releases, and what the host lets a process use. */
+#include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "base/local_ranks.h"
 #include "base/math.h"
 #include "base/system.h"
 #include "lib/tap.h"
@@ -116,11 +120,82 @@ static void test_available_memory(void)
     tap_equal(stl_available_memory(root), 400000, "and that of a parent which it cannot see");
 }
 
+static void test_available_cores(void)
+{
+    const char *root = tap_path(".");
+    cpu_set_t allowed;
+    TAP_MUST(sched_getaffinity(0, sizeof allowed, &allowed), NULL);
+    const uint64_t cores = (uint64_t)CPU_COUNT(&allowed);
+    tap_put("proc/self/cgroup", "0::/job/task\n");
+    tap_put("sys/fs/cgroup/job/task/cpu.max", "max 100000\n");
+    tap_equal(stl_available_cores(root), cores, "without a quota, the cores that are allowed");
+    tap_put("sys/fs/cgroup/job/cpu.max", "150000 100000\n");
+    tap_equal(stl_available_cores(root), stl_min(cores, 2), "a quota is rounded up");
+    tap_put("sys/fs/cgroup/job/cpu.max", "50000 50000\n");
+    tap_equal(stl_available_cores(root), 1, "a parent's quota of one core");
+
+    tap_put("proc/self/cgroup", "5:cpuset:/small\n4:cpu,cpuacct:/docker/0123\n");
+    tap_put("sys/fs/cgroup/cpu/small/cpu.cfs_quota_us", "1000\n");
+    tap_put("sys/fs/cgroup/cpu/small/cpu.cfs_period_us", "100000\n");
+    tap_put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+    tap_put("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+    tap_equal(stl_available_cores(root), cores, "no quota under cgroup v1");
+    tap_put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "20000\n");
+    tap_equal(stl_available_cores(root), 1, "a container's quota under cgroup v1");
+}
+
+/* Counts the local ranks in an environment that holds only the space-separated `variables`. */
+static uint32_t local_ranks_with(const char *variables, uint32_t world_size)
+{
+    char text[256], *list[16] = {0}, *rest = text, **original = environ;
+    snprintf(text, sizeof text, "%s", variables);
+    for (size_t i = 0; rest; i++)
+        list[i] = strsep(&rest, " ");
+    environ = list;
+    const uint32_t count = stl_count_local_ranks(world_size);
+    environ = original;
+    return count;
+}
+
+static void test_local_ranks(void)
+{
+    static const struct {
+        const char *variables;
+        uint32_t world_size;
+        uint32_t expected;
+    } cases[] = {
+        {"", 1, 1},
+        {"", 4, 4},
+        {"", 1024, 8},
+        {"WORLD_SIZE=4", 1, 4},
+        {"LOCAL_WORLD_SIZE=16 SLURM_STEP_TASKS_PER_NODE=1(x4)", 64, 16},
+        {"OMPI_COMM_WORLD_LOCAL_SIZE=8 OMPI_COMM_WORLD_SIZE=1024", 1, 8},
+        {"OMPI_COMM_WORLD_LOCAL_SIZE=4 SLURM_STEP_TASKS_PER_NODE=1(x2)", 8, 4},
+        {"MPI_LOCALNRANKS=6 PMI_SIZE=1024", 1024, 6},
+        {"MV2_COMM_WORLD_LOCAL_SIZE=3", 6, 3},
+        {"SLURM_STEP_TASKS_PER_NODE=8(x2),4 SLURM_STEP_NUM_TASKS=20 SLURM_NODEID=1", 20, 8},
+        {"SLURM_STEP_TASKS_PER_NODE=8(x2),4 SLURM_STEP_NUM_TASKS=20 SLURM_NODEID=2", 20, 4},
+        {"SLURM_STEP_TASKS_PER_NODE=2,8(x2),4", 1, 8},
+        {"SLURM_STEP_TASKS_PER_NODE=1(x4) SLURM_STEP_NUM_TASKS=4 SLURM_NODEID=3", 24, 6},
+        {"SLURM_STEP_TASKS_PER_NODE=2 SLURM_TASKS_PER_NODE=64 ENVIRONMENT=BATCH", 1, 2},
+        {"SLURM_TASKS_PER_NODE=64 ENVIRONMENT=BATCH", 1, 1},
+        {"SLURM_TASKS_PER_NODE=8(x128) SLURM_NTASKS=1024", 1024, 8},
+        {"SLURM_NTASKS_PER_NODE=8", 1, 8},
+        {"LOCAL_WORLD_SIZE=-1 MPI_LOCALNRANKS=many SLURM_STEP_TASKS_PER_NODE=(x,,(x", 2, 2},
+    };
+    for (size_t i = 0; i < STL_COUNT_OF(cases); i++)
+        tap_equal(local_ranks_with(cases[i].variables, cases[i].world_size), cases[i].expected,
+                  "the local ranks of %" PRIu32 " with \"%s\"", cases[i].world_size,
+                  cases[i].variables);
+}
+
 int main(void)
 {
     test_quoting();
     test_sizes();
     test_struct_sizes();
     test_available_memory();
+    test_available_cores();
+    test_local_ranks();
     return tap_done();
 }

@@ -4,14 +4,20 @@
 #include <string.h>
 
 #include "lib/dataset.h"
-#include "order/order.h"
+#include "sampler/order.h"
+
+static void init_order(struct stl_order *order, const struct stl_recipe *recipe, uint64_t epoch,
+                       uint64_t lanes)
+{
+    stl_order_init(order, recipe, (struct stl_cursor){.epoch = epoch, .lanes = lanes});
+}
 
 static void ids_of(struct stl_recipe recipe, uint64_t epoch, uint64_t lanes, uint64_t count,
                    uint64_t *ids)
 {
     struct stl_order order;
-    stl_order_init(&order, &recipe, epoch, lanes);
-    stl_order_ids(&order, (struct stl_span){0, 1, count}, ids);
+    init_order(&order, &recipe, epoch, lanes);
+    stl_order_ids(&order, (struct stl_positions){0, 1, count}, ids);
 }
 
 static struct stl_recipe exact(uint64_t rows, uint64_t seed)
@@ -27,21 +33,21 @@ static void test_golden_values(void)
         struct stl_recipe recipe;
         uint64_t epoch, lanes, ids[6];
     } cases[] = {
-        {{STL_SHUFFLE_FULL, 10, UINT64_C(0), 0, 0}, 0, 1, {1, 5, 6, 0, 4, 7}},
-        {{STL_SHUFFLE_FULL, 60000, UINT64_C(42), 0, 0},
+        {{STL_SHUFFLE_FULL, 10, UINT64_C(0), 0, 0, NULL}, 0, 1, {1, 5, 6, 0, 4, 7}},
+        {{STL_SHUFFLE_FULL, 60000, UINT64_C(42), 0, 0, NULL},
          3,
          1,
          {29429, 7533, 14558, 31844, 35680, 52811}},
-        {{STL_SHUFFLE_FULL, 1281167, UINT64_C(1), 0, 0},
+        {{STL_SHUFFLE_FULL, 1281167, UINT64_C(1), 0, 0, NULL},
          1,
          1,
          {365720, 5435, 713042, 985127, 950478, 148034}},
-        {{STL_SHUFFLE_FULL, 9000000000, UINT64_C(18446744073709551615), 0, 0},
+        {{STL_SHUFFLE_FULL, 9000000000, UINT64_C(18446744073709551615), 0, 0, NULL},
          7,
          1,
          {3679120447, 619108193, 767512395, 4838158720, 6762074830, 4485178169}},
-        {{STL_SHUFFLE_BLOCK, 1001, 0, 8, 100}, 0, 1, {85, 691, 695, 539, 80, 665}},
-        {{STL_SHUFFLE_BLOCK, 100000, 9, 64, 4096},
+        {{STL_SHUFFLE_BLOCK, 1001, 0, 8, 100, NULL}, 0, 1, {85, 691, 695, 539, 80, 665}},
+        {{STL_SHUFFLE_BLOCK, 100000, 9, 64, 4096, NULL},
          2,
          3,
          {99871, 61175, 57445, 78574, 24377, 30967}},
@@ -62,7 +68,7 @@ static void test_permutations(void)
         const uint64_t rows = (UINT64_C(1) << k / 3) + k % 3 - 1;
         struct stl_order order;
         const struct stl_recipe recipe = exact(rows, k);
-        stl_order_init(&order, &recipe, 0, 1);
+        init_order(&order, &recipe, 0, 1);
         ids_of(recipe, 0, 1, rows, ids);
         ids_of(recipe, 1, 1, rows, next);
         permutes = permutes && is_permutation((int64_t *)ids, rows) &&
@@ -79,12 +85,12 @@ static void test_permutations(void)
 
 static bool windows_hold_their_rows(const struct stl_order *order, const uint64_t *ids)
 {
-    struct stl_range *ranges = must_allocate(stl_order_most_ranges(order) * sizeof *ranges);
+    struct stl_range *ranges = must_allocate(stl_order_window_size(order).ranges * sizeof *ranges);
     bool right = true;
     for (uint64_t position = 0; position < order->recipe.rows && right; position++) {
         size_t count = stl_order_window_ranges(order, position % order->lanes,
                                                stl_order_window_at(order, position), ranges);
-        right = count <= stl_order_most_ranges(order);
+        right = count <= stl_order_window_size(order).ranges;
         uint64_t rows = 0, holders = 0;
         while (count--) {
             rows += ranges[count].count;
@@ -102,16 +108,19 @@ static void test_blocks(void)
     bool permutes = true, windows = true, spans = true;
     for (int run = 0; run < 150; run++) {
         const uint64_t rows = 1 + random_below(&state, 600);
-        const struct stl_recipe recipe = {STL_SHUFFLE_BLOCK, rows, random_next(&state),
+        const struct stl_recipe recipe = {STL_SHUFFLE_BLOCK,
+                                          rows,
+                                          random_next(&state),
                                           1 + random_below(&state, rows < 40 ? rows : 40),
-                                          1 + random_below(&state, 100)};
+                                          1 + random_below(&state, 100),
+                                          NULL};
         struct stl_order order;
-        stl_order_init(&order, &recipe, 3, 1 + random_below(&state, 9));
-        stl_order_ids(&order, (struct stl_span){0, 1, rows}, ids);
+        init_order(&order, &recipe, 3, 1 + random_below(&state, 9));
+        stl_order_ids(&order, (struct stl_positions){0, 1, rows}, ids);
         permutes = permutes && is_permutation((int64_t *)ids, rows);
         windows = windows && windows_hold_their_rows(&order, ids);
-        const struct stl_span span = {random_below(&state, rows), 1 + random_below(&state, 12),
-                                      700};
+        const struct stl_positions span = {random_below(&state, rows), 1 + random_below(&state, 12),
+                                           700};
         stl_order_ids(&order, span, some);
         for (uint64_t i = 0; i < span.count; i++)
             spans = spans && some[i] == ids[(span.first + i * span.stride) % rows];
@@ -166,8 +175,8 @@ static void test_pairs_over_seeds(uint64_t rows, uint64_t distance)
         struct stl_order order;
         const struct stl_recipe recipe = exact(rows, seed);
         uint64_t ids[2];
-        stl_order_init(&order, &recipe, 0, 1);
-        stl_order_ids(&order, (struct stl_span){0, distance, 2}, ids);
+        init_order(&order, &recipe, 0, 1);
+        stl_order_ids(&order, (struct stl_positions){0, distance, 2}, ids);
         pairs[bin_of(ids[0], rows) * BINS + bin_of(ids[1], rows)]++;
         gaps[(ids[0] ^ ids[1]) % BINS * BINS + bin_of((ids[1] + rows - ids[0]) % rows, rows)]++;
     }
@@ -219,8 +228,9 @@ static void test_block_fairness(void)
     for (uint64_t epoch = 0; epoch < 20000; epoch++) {
         struct stl_order order;
         uint64_t id;
-        stl_order_init(&order, &(struct stl_recipe){STL_SHUFFLE_BLOCK, ROWS, 0, 16, 128}, epoch, 2);
-        stl_order_ids(&order, (struct stl_span){700, 1, 1}, &id);
+        init_order(&order, &(struct stl_recipe){STL_SHUFFLE_BLOCK, ROWS, 0, 16, 128, NULL}, epoch,
+                   2);
+        stl_order_ids(&order, (struct stl_positions){700, 1, 1}, &id);
         counts[id]++;
     }
     check_uniform(counts, ROWS, "under the block shuffle, any row is as likely at a position",

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "lib/dataset.h"
-#include "plan/read_plan.h"
+#include "storage/read_plan.h"
 
 #define MOST 200
 
@@ -28,7 +28,7 @@ static bool plan_is_right(uint64_t seed)
         bound += stl_extent_bound(length, wanted[i].file->alignment, gap);
     }
     uint8_t *memory = malloc(bound + 100), *expected = malloc(2500000);
-    struct stl_job job = {.buffer = memory + random_below(&seed, 100)};
+    struct stl_read_group job = {.buffer = memory + random_below(&seed, 100)};
     const int64_t used = stl_plan_reads(&job, bound, sorted, count, gap, NULL);
 
     bool right = memory && expected && used >= 0 && (uint64_t)used <= bound;
@@ -61,7 +61,7 @@ static void check_reads(const char *what, uint64_t alignment, uint64_t gap, cons
     uint64_t address = 0, total = 0;
     for (size_t i = 0; i < 3; i++)
         extents[i] = (struct stl_extent){&file, offsets[i], length, &address};
-    struct stl_job job = {0};
+    struct stl_read_group job = {0};
     TAP_MUST(stl_plan_reads(&job, UINT64_MAX, extents, 3, gap, NULL), NULL);
     for (size_t i = 0; i < job.count; i++)
         total += job.reads[i].length;
@@ -83,7 +83,7 @@ int main(void)
     check_reads("a long stretch is cut", 4096, 0, (uint64_t[]){0, 1 << 20, 2 << 20}, 1 << 20, 3,
                 3 << 20);
 
-    struct stl_job job = {0};
+    struct stl_read_group job = {0};
     stl_error err;
     struct stl_extent extent = {&(struct stl_file){.alignment = 512}, 1, 512, &seed};
     tap_fails((int)stl_plan_reads(&job, 1023, &extent, 1, 0, &err), &err, STL_ERROR_MEMORY,

@@ -55,8 +55,9 @@ static void test_strong_refusals(void)
     static const struct sample samples[] = {
         {"lfs.npy", 0, LITERAL("version https://git-lfs.github.com/spec/v1\n"),
          "Git LFS|git lfs pull"},
-        {"arrow", 0, LITERAL("ARROW1\0\0"), "Arrow|pyarrow"},
-        {"data.arrow", 0, LITERAL("\xff\xff\xff\xff"), "Arrow|pyarrow"},
+        {"arrow", 0, LITERAL("ARROW1\0\0"), "cut short|Arrow"},
+        {"data.arrow", 0, LITERAL("\xff\xff\xff\xff"), "damaged|Arrow"},
+        {"data.feather", 0, LITERAL("FEA1"), "Feather 1|pyarrow"},
         {"data.parquet", 0, LITERAL("PAR1"), "Parquet|pyarrow"},
         {"hdf5", 0, LITERAL("\x89HDF\r\n\x1a\n"), "HDF5|h5py"},
         {"matlab", 512, LITERAL("\x89HDF\r\n\x1a\n"), "HDF5|h5py"},
@@ -71,7 +72,7 @@ static void test_strong_refusals(void)
         {"bzip2", 0, LITERAL("BZh91AY&SY"), "bzip2 -d"},
         {"tar", 257, LITERAL("ustar  \0"), "tar -xf"},
         {"model.gguf", 0, LITERAL("GGUF"), "GGUF"},
-        {"megatron.idx", 0, LITERAL("MMIDIDX\0\0"), "Megatron|.bin"},
+        {"megatron.index", 0, LITERAL("MMIDIDX\0\0"), "Megatron|.bin"},
     };
     for (size_t i = 0; i < COUNT_OF(samples); i++) {
         const char *path = save_sample(&samples[i]);

@@ -74,7 +74,7 @@ static void test_no_file(void)
 {
     check_io_error(tap_path("missing\n"), ENOENT, "missing\\n", "a missing file");
     check_io_error(tap_path("none/*.npy"), ENOENT, "no file matches|none/*.npy", "no match");
-    check_io_error("s3://bucket/a.npy", ENOENT, "local files", "an address");
+    check_io_error("gs://bucket/a.npy", ENOENT, "local files", "an address of another kind");
     TAP_MUST(mkdir(tap_path("folder"), 0700), NULL);
     check_io_error(tap_path("folder"), EISDIR, "folder|directory|glob", "a directory");
     TAP_MUST(symlink("nowhere", tap_path("r3")), NULL);

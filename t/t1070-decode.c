@@ -1,6 +1,7 @@
 /* What is decoded into memory: column-major arrays and gzip. */
 #include <unistd.h>
 
+#include "array/array.h"
 #include "lib/files.h"
 
 #define LARGE 300000
@@ -146,8 +147,53 @@ static void test_budget(void)
     stl_array_destroy(array);
 }
 
+static atomic_int decodings;
+static atomic_bool may_finish;
+
+static int decode_when_allowed(const struct stl_source *source, struct stl_handle *file,
+                               uint8_t *out, stl_error *err)
+{
+    (void)source, (void)file, (void)out, (void)err;
+    decodings++;
+    while (!may_finish)
+        usleep(100);
+    return 0;
+}
+
+static void *load_source(void *source)
+{
+    TAP_MUST(stl_source_load(source, NULL), NULL);
+    return NULL;
+}
+
+/* Returns whether eight threads, which all want the rows, decode them exactly once. */
+static bool threads_decode_once(struct stl_source *source)
+{
+    pthread_t threads[8];
+    decodings = 0;
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_create(&threads[i], NULL, load_source, source);
+    usleep(2000);
+    may_finish = true;
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    return decodings == 1;
+}
+
+static void test_fork_while_decoding(void)
+{
+    stl_array *array = must_open(save_npy("forked.npy", "'|u1'", "(1,)", noise(), 1), NULL);
+    struct stl_source *source = array->shards[0].source;
+    source->decode = decode_when_allowed;
+    /* What a child finds if it was forked while a thread of its parent was decoding. */
+    source->decode_lock.owner = getppid();
+    tap_ok(threads_decode_once(source), "after a fork in mid-decoding, threads decode once");
+    stl_array_destroy(array);
+}
+
 int main(void)
 {
+    test_fork_while_decoding();
     test_column_major();
     test_gzip();
     test_damage();

@@ -65,7 +65,7 @@ static void test_held_batches(stl_device_kind device)
     tap_ok(right, "%s: held batches never change, and outlive the loader", device_name(device));
 }
 
-enum reading { ON_NEXTS_STREAM, ON_A_FURTHER_STREAM, AFTER_A_HOST_WAIT };
+enum reading { ON_NEXTS_STREAM, ON_A_FURTHER_STREAM, ON_A_TEMPORARY_STREAM, AFTER_A_HOST_WAIT };
 
 /* Queues a copy of each batch behind `stall_us` of other work, and releases it at once. */
 static bool copies_are_right(stl_loader *loader, enum reading reading, unsigned stall_us)
@@ -78,6 +78,8 @@ static bool copies_are_right(stl_loader *loader, enum reading reading, unsigned 
         stl_batch *batch = next(loader, reading == AFTER_A_HOST_WAIT ? STL_NO_STREAM : first);
         if (reading == ON_A_FURTHER_STREAM)
             TAP_MUST(stl_batch_use_stream(batch, stream, &err), &err);
+        if (reading == ON_A_TEMPORARY_STREAM)
+            TAP_MUST(stl_batch_use_temporary_stream(batch, stream, &err), &err);
         if (reading == AFTER_A_HOST_WAIT)
             TAP_MUST(stl_batch_wait(batch, &err), &err);
         stream_stall(device, stream, stall_us);
@@ -100,7 +102,7 @@ static bool copies_are_right(stl_loader *loader, enum reading reading, unsigned 
 static void test_ordering(void)
 {
     static const char *const names[] = {"on the stream given to next", "on a further stream",
-                                        "after a wait on the host"};
+                                        "on a temporary stream", "after a wait on the host"};
     for (enum reading reading = ON_NEXTS_STREAM; reading <= AFTER_A_HOST_WAIT; reading++) {
         tap_ok(copies_are_right(make_loader(STL_DEVICE_CUDA, STL_IO_RESIDENT), reading, 15000),
                "a slow consumer %s is not overtaken by the refill", names[reading]);
@@ -113,6 +115,29 @@ static void test_ordering(void)
     }
     tap_ok(copies_are_right(make_loader(STL_DEVICE_CUDA, STL_IO_PREAD), ON_NEXTS_STREAM, 15000),
            "staging is not reused while its gather waits for the consumer");
+}
+
+static void test_destroyed_streams(void)
+{
+    const stl_device_kind device = STL_DEVICE_CUDA;
+    uint8_t *copies = pinned_allocate(device, BATCHES * BATCH_BYTES);
+    stl_loader *loader = make_loader(device, STL_IO_RESIDENT);
+    for (size_t i = 0; i < BATCHES; i++) {
+        stl_batch *batch = next(loader, STL_NO_STREAM);
+        void *stream = stream_create(device);
+        TAP_MUST(stl_batch_use_temporary_stream(batch, stream, &err), &err);
+        stream_stall(device, stream, 5000);
+        stream_copy(device, copies + i * BATCH_BYTES, stl_batch_data(batch, 0), BATCH_BYTES,
+                    stream);
+        stream_destroy(device, stream);
+        stl_batch_release(batch, STL_NO_STREAM);
+    }
+    stl_loader_destroy(loader); /* waits for the copies, since it frees the batches */
+    bool right = true;
+    for (size_t i = 0; i < BATCHES; i++)
+        right = right && is_batch(copies + i * BATCH_BYTES, i);
+    tap_ok(right, "a temporary stream may be destroyed before the release");
+    pinned_free(device, copies);
 }
 
 static void test_capture(void)
@@ -188,6 +213,7 @@ static void test_second_gpu(void)
     GPU_MUST(cuCtxPushCurrent_v2(context));
     loader = loader_over(dataset.array, (stl_loader_options){.batch_size = 8});
     tap_equal(loader_stats(loader).device_index, 1, "the default GPU is the current one");
+    tap_equal((uint64_t)stl_cuda_current_device(&err), 1, "a caller can ask which that is");
     stl_loader_destroy(loader);
 
     stl_batch *batch;
@@ -240,6 +266,7 @@ int main(void)
     FOR_EACH_DEVICE (device)
         test_held_batches(device);
     test_ordering();
+    test_destroyed_streams();
     test_capture();
     if (gpu.fake) {
         test_no_stalls();

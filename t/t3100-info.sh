@@ -94,11 +94,11 @@ EOF
 check "JSON" 1 record.npy --json missing two.safetensors <<'EOF'
 [
   {"path": "record.npy", "format": "npy", "tensors": [
-    {"key": null, "dtype": "record", "shape": [2], "offset": 128, "item_bytes": 3, "big_endian": false, "column_major": false, "compressed": false, "members": ["a", "b\n"], "open": "stloader.open(\"record.npy\")", "refusal": null}], "error": null},
+    {"key": null, "dtype": "record", "shape": [2], "offset": 128, "item_bytes": 3, "big_endian": false, "column_major": false, "compressed": false, "decoded": false, "members": ["a", "b\n"], "open": "stloader.open(\"record.npy\")", "refusal": null}], "error": null},
   {"path": "missing", "format": null, "tensors": [], "error": "cannot open \"missing\": No such file or directory"},
   {"path": "two.safetensors", "format": "safetensors", "tensors": [
-    {"key": "x\u001b", "dtype": "bfloat16", "shape": [1, 2], "offset": 136, "item_bytes": 2, "big_endian": false, "column_major": false, "compressed": false, "members": [], "open": "stloader.open(\"two.safetensors\", key=\"x\\u001b\")", "refusal": null},
-    {"key": "y", "dtype": "float32", "shape": [], "offset": 140, "item_bytes": 4, "big_endian": false, "column_major": false, "compressed": false, "members": [], "open": null, "refusal": "\"y\" in \"two.safetensors\" is a 0-d scalar, which has no rows: save it with shape (1,)"}], "error": null}
+    {"key": "x\u001b", "dtype": "bfloat16", "shape": [1, 2], "offset": 136, "item_bytes": 2, "big_endian": false, "column_major": false, "compressed": false, "decoded": false, "members": [], "open": "stloader.open(\"two.safetensors\", key=\"x\\u001b\")", "refusal": null},
+    {"key": "y", "dtype": "float32", "shape": [], "offset": 140, "item_bytes": 4, "big_endian": false, "column_major": false, "compressed": false, "decoded": false, "members": [], "open": null, "refusal": "\"y\" in \"two.safetensors\" is a 0-d scalar, which has no rows: save it with shape (1,)"}], "error": null}
 ]
 stloader-info: cannot open "missing": No such file or directory
 EOF

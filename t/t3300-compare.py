@@ -57,9 +57,16 @@ class Table:
         else:
             self.table.scatter(ids.flip(0), rows.flip(0))
 
+# Brings the contender's alarm forward, if one is set. The limits can then be long enough for
+# everything else, however slow the machine is.
+def hang(*args, **options):
+    seconds_left, _ = signal.getitimer(signal.ITIMER_REAL)
+    signal.setitimer(signal.ITIMER_REAL, min(seconds_left, 0.1))
+    time.sleep(1000)
+
 stloader.Loader.__iter__, stloader.Table = faulty_iter, Table
 if "HANG" in os.environ:
-    stloader.open = lambda *args, **options: time.sleep(1000)
+    stloader.open = hang
 if os.environ.get("HANG") == "deaf":
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
 del sys.argv[0]
@@ -166,9 +173,9 @@ def _():
 
 @tap.test("a contender that hangs is stopped, and the next one starts")
 def _():
-    status, results = compare("ram-4k", "--case-limit", "10", faulty=True, HANG="asleep")
+    status, results = compare("ram-4k", faulty=True, HANG="asleep")
     _, ours, following, *_ = comparisons(results)["ram-4k"]["contenders"]
-    tap.equal((status, ours["error"]), (1, "TimeoutError: no result in 5 s"))
+    tap.equal((status, ours["error"]), (1, "TimeoutError: no result in 125 s"))
     tap.equal(following["name"], "DataLoader")
 
 

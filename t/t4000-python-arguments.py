@@ -6,6 +6,7 @@ import copy
 import errno
 import os
 import pickle
+import threading
 import time
 
 from lib import support, tap
@@ -66,6 +67,9 @@ def _():
         "rank": [-1, "0"],
         "world_size": [0],
         "batch_sampler": [[[1]], 5],
+        "sampler": [5],
+        "shard_sampler": [True, False, "yes"],
+        "transform": ["double"],
     }
     for name, values in wrong.items():
         for value in values:
@@ -109,7 +113,7 @@ def _():
     for options in {"key": "a"}, {"dtype": "int8"}, {"rows": 11}, {"offset": 0}:
         with refused(ValueError):
             stloader.open(ROWS, **options)
-    for index in [1, 2], np.arange(2), 1.5, True, slice(0, 1.5), slice(0, 5, 0), (1, 1), "a":
+    for index in [1.5], (0, np.arange(2)), 1.5, True, slice(0, 1.5), slice(0, 5, 0), (1, 1), "a":
         with refused(ValueError):
             rows[index]
     for index in 10, -11, (0, 0, 0), (..., ...), (slice(None), 2**70):
@@ -119,7 +123,6 @@ def _():
     for call in (
         lambda: flat.windows(0),
         lambda: flat.windows(4, 0),
-        lambda: rows.windows(2),
         lambda: rows.reshape(-2, 4),
         lambda: rows.astype(None),
         lambda: rows.view(">i4"),
@@ -162,6 +165,37 @@ def _():
     same(batch["b"], ROWS[:3])
     same(ids, np.arange(3))
     tap.equal(len(next(iter(loader_on("cpu", (rows,), 3)))), 1)
+
+
+@tap.test("fields may nest")
+def _():
+    pair = collections.namedtuple("pair", "x y")
+    fields = {"in": (rows, [rows[:, 1], pair(rows[:, 2], {})]), "out": {"y": rows[:, 3]}}
+    batch = next(iter(loader_on("cpu", fields, 3)))
+    (whole, [one, named]), three = batch["in"], batch["out"]["y"]
+    tap.equal([type(x) for x in (batch["in"], batch["in"][1], named)], [tuple, list, pair])
+    same(whole, ROWS[:3])
+    same(np.stack([one, named.x, three], 1), ROWS[:3, 1:4])
+    tap.equal(named.y, {})
+    with refused(ValueError, "field 1 is fields['b'][0]"):
+        stloader.Loader({"a": rows, "b": [rows[1:]]}, 2)
+
+
+@tap.test("transform runs on the caller's thread, and a failure costs only its batch")
+def _():
+    def transform(batch):
+        assert threading.current_thread() is threading.main_thread()
+        return {"share": 16 // int(batch["x"][0] - 16)}
+
+    options = {"transform": transform, "with_index": True}
+    batches = iter(loader_on("cpu", {"x": rows[:, 0]}, 2, **options))
+    tap.equal(next(batches)[0], {"share": -1})
+    with tap.raises(ZeroDivisionError):
+        next(batches)
+    batch, ids = next(batches)
+    tap.equal((batch, ids.tolist()), ({"share": 1}, [4, 5]))
+    with tap.raises(RuntimeError, "StopIteration"):
+        list(loader_on("cpu", rows, 2, transform=lambda _: next(iter(()))))
 
 
 @tap.test("a loader has DataLoader's attributes, and stats that outlast it")

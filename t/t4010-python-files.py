@@ -68,7 +68,6 @@ def _():
             stloader.open([path], dtype=dtype, rows=3)
         with support.warned():
             stloader.open(path, dtype=dtype, format="raw")
-            stloader.open(path, dtype=dtype, offset=0)
         cut = written(f"cut-{name}", data[:-4])
         with support.warned("is read as raw data"):
             stloader.open(cut, dtype=dtype)

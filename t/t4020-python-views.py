@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
 """Random chains of views give NumPy's bits. STL_TEST_SEED and STL_TEST_CHAINS choose others."""
 
+import itertools
 import math
 import os
+import pickle
 import random
 import warnings
 
@@ -10,7 +12,7 @@ from lib import support, tap
 from lib.support import np, numpy_dtype, read, same, stloader, test_on_devices
 
 FIRST_SEED = int(os.environ.get("STL_TEST_SEED", "0"))
-CHAINS = int(os.environ.get("STL_TEST_CHAINS", "400"))
+CHAINS = int(os.environ.get("STL_TEST_CHAINS", "600"))
 FLOATS = ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
@@ -95,12 +97,51 @@ def reshape_step(rng, values):
 
 
 def windows_step(rng, values):
-    if values.ndim != 1:
-        return None
     length, stride = rng.randint(1, 6), rng.randint(1, 7)
-    starts = np.arange(0, len(values) - length + 1, stride)
+    ends = sorted(rng.randint(0, len(values)) for _ in range(rng.choice([0, 0, 1, 4])))
+    episodes = itertools.pairwise([0, *ends, len(values)])
+    starts = np.array([at for a, b in episodes for at in range(a, b - length + 1, stride)], int)
     expected = values[starts[:, None] + np.arange(length)]
-    return f".windows({length}, {stride})", lambda a: a.windows(length, stride), expected
+    arguments = length, stride, ends or None
+    return f".windows{arguments}", lambda a: a.windows(*arguments), expected
+
+
+def transpose_step(rng, values):
+    axes = [0, *rng.sample(range(1, values.ndim), values.ndim - 1)]
+    return f".transpose({axes})", lambda a: a.transpose(axes), values.transpose(axes)
+
+
+def subset_step(rng, values):
+    rows = len(values)
+    if rng.random() < 0.4 or not rows:
+        index = np.array([rng.random() < 0.7 for _ in range(rows)], bool)
+    else:
+        index = [rng.randrange(-rows, rows) for _ in range(rng.randint(1, min(2 * rows, 200)))]
+    return f"[{index}]", lambda a: a[index], values[index]
+
+
+def split_step(rng, values):
+    """Which rows a part has is learnt from a split of their numbers. t4022 tests that choice."""
+    cuts = sorted(rng.randint(0, len(values)) for _ in range(rng.randint(1, 3)))
+    sizes, seed = np.diff([0, *cuts, len(values)]), rng.getrandbits(64)
+
+    def make(array):
+        return stloader.random_split(array, sizes, seed)[np.argmax(sizes)]
+
+    return f" split {sizes}", make, values[make(stloader.open(np.arange(len(values)))).read()]
+
+
+def concatenate_step(rng, values):
+    """Joins the array, a slice of it, and other rows that are stored in another way."""
+    rows = random_slice(rng, len(values), [1, 2])
+    wide = random_values(rng, values.dtype.name, [rng.randint(0, 5), 2, *values.shape[1:]])
+    other = stloader.open(wide)[:, 1]
+    order = [rng.randrange(3) for _ in range(rng.randint(2, 4))]
+    return (
+        f" concatenate {order} of itself, {rows} and {len(wide)} others",
+        lambda a: stloader.concatenate([(a, a[rows], other)[at] for at in order]),
+        np.concatenate([(values, values[rows], wide[:, 1])[at] for at in order]),
+    )
 
 
 def astype_step(rng, values):
@@ -134,7 +175,8 @@ def normalize_step(rng, values):
     )
 
 
-LAYOUT_STEPS = [index_step, index_step, index_step, reshape_step, windows_step, view_step]
+LAYOUT_STEPS = [*[index_step] * 3, reshape_step, windows_step, view_step, transpose_step]
+CHOOSING_STEPS = [subset_step, split_step, concatenate_step, concatenate_step]
 COMPUTING_STEPS = [astype_step, astype_step, normalize_step]
 
 
@@ -159,16 +201,18 @@ def random_source(rng, may_shard):
 def check_chain(seed, device):
     """Returns the description of a chain that was refused, else None."""
     rng = random.Random(seed)
-    steps = [rng.choice(LAYOUT_STEPS + COMPUTING_STEPS) for _ in range(rng.randint(1, 5))]
+    kinds = LAYOUT_STEPS + COMPUTING_STEPS + CHOOSING_STEPS
+    steps = [rng.choice(kinds) for _ in range(rng.randint(1, 6))]
     # These two may join rows, which they do only within a shard.
     array, values, text = random_source(rng, not {windows_step, view_step} & set(steps))
-    computed = False
+    computed = has_seams = False  # windows do not cross a seam, which NumPy does not know of
     try:
         for step in steps:
             if step is view_step and computed and (values != values).any():
                 continue  # it would show a NaN's payload
-            if not (made := step(rng, values)):
+            if (step is windows_step and has_seams) or not (made := step(rng, values)):
                 continue
+            has_seams |= step in (windows_step, concatenate_step)
             words, make, values = made
             text += words
             computed |= step in COMPUTING_STEPS
@@ -177,6 +221,8 @@ def check_chain(seed, device):
             except stloader.InvalidValueError as error:
                 return f"{text}: {error}"
             tap.equal((array.shape, array.dtype), (values.shape, values.dtype.name))
+        if rng.random() < 0.2:
+            array = pickle.loads(pickle.dumps(array))
         io = rng.choice(["auto", "pread"])
         same(
             read(array, device, rng.randint(1, len(values) + 1) + len(values) // 8, io=io),

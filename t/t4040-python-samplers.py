@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Batches whose ids come from the caller: batch_sampler and stloader.prefetch."""
 
+import collections.abc
+import contextlib
 import itertools
 import threading
 
@@ -109,21 +111,18 @@ def _(device):
     tap.equal(len(list(loader)), 3)
 
 
-@tap.test("a sampler is not shared out, has no state, gets set_epoch, and may repeat")
+@tap.test("a rank's own sampler is not shared out, gets set_epoch, and may repeat")
 def _():
     class Sampler(list):
         def set_epoch(self, epoch):
             self[:] = [[epoch], [epoch + 1]]
 
-    loader = loader_on(
-        "cpu", rows[:, 0], batch_sampler=Sampler(), rank=1, world_size=4, repeat=True
-    )
+    options = {"rank": 1, "world_size": 4, "shard_sampler": False, "repeat": True}
+    loader = loader_on("cpu", rows[:, 0], batch_sampler=Sampler(), **options)
     with refused(ValueError, "repeat"):
         next(iter(loader))
     loader.set_epoch(2)
     tap.equal([batch.tolist() for batch in itertools.islice(loader, 3)], [[16], [24], [16]])
-    with refused(ValueError, "batch_sampler"):
-        loader.state_dict()
 
 
 @test_on_devices("prefetch pairs each item with its rows")
@@ -140,6 +139,39 @@ def _(device):
         next(pairs)
     with refused(ValueError, "ids"):
         stloader.prefetch(rows, items, ids="nodes")
+
+
+@tap.test("a second loop over prefetch goes through the items again, without loading again")
+def _():
+    items = [[5, 1], [2], [999]]
+    pairs = stloader.prefetch(rows, items, framework="numpy", io="resident")
+    for _ in range(3):
+        got = list(pairs)
+        tap.equal([item for item, _ in got], items)
+        same(np.concatenate([batch for _, batch in got]), ROWS[[5, 1, 2, 999]])
+        tap.equal(next(pairs, "exhausted"), "exhausted")
+    assert pairs.loader.stats()["bytes_read"] < 2 * ROWS.nbytes, pairs.loader.stats()
+
+
+@tap.test("prefetch still acts as a generator")
+def _():
+    def make(kind=list):
+        return stloader.prefetch(rows, kind([[0], [1], [2], [3]]), framework="numpy")
+
+    pairs = make()
+    assert isinstance(pairs, collections.abc.Generator) and iter(pairs) is pairs
+    tap.equal((next(pairs)[0], pairs.send(None)[0]), ([0], [1]))
+    tap.equal([item for item, _ in pairs], [[2], [3]])
+    pairs = make(iter)
+    tap.equal((len(list(pairs)), list(pairs)), (4, []))
+    with contextlib.closing(make()) as pairs:
+        _, held = next(pairs)
+    tap.equal(list(pairs), [])
+    same(held, ROWS[[0]])
+    pairs = make()
+    with tap.raises(KeyError, "mine"):
+        pairs.throw(KeyError("mine"))
+    tap.equal(list(pairs), [])
 
 
 tap.done()

@@ -87,6 +87,32 @@ for _where in "the default stream", "a side stream", "a recorded stream":
         tap.run(f"late checksums on {_where}, io={_io}", check_late_checksums, _where, _io)
 
 
+@tap.test("late checksums on a recorded torch.Stream")
+def _():
+    torch = support.need_gpu()
+    loader, stream = torch_loader("cuda", io="pread"), torch.Stream("cuda")
+    for _ in range(2):
+        sums = []
+        for batch in loader:
+            stloader.record_stream(batch, stream)
+            with stream:
+                torch.cuda._sleep(LONG_KERNEL)
+                sums.append(batch.sum())
+        torch.cuda.synchronize()
+        same(torch.stack(sums), SUMS)
+
+
+@tap.test("transform runs on the caller's stream")
+def _():
+    torch = support.need_gpu()
+    side = torch.cuda.Stream()
+    loader = torch_loader("cuda", transform=lambda x: (x.sum(), torch.cuda.current_stream()))
+    with torch.cuda.stream(side):
+        sums, streams = zip(*loader, strict=True)
+        same(torch.stack(sums), SUMS)
+    assert all(stream == side for stream in streams)
+
+
 @tap.test("a large batch is filled before the caller's stream reads it")
 def _():
     torch = support.need_gpu()
@@ -115,10 +141,17 @@ def _(device):
             stloader.record_stream(x, "side")
 
 
-@tap.test("the trainer captures CUDA graphs while the loader refills")
-def _():
+def check_capture_during_refills(framework, io):
     torch = support.need_gpu()
-    batches = iter(torch_loader("cuda", io="pread"))
+    side = torch.cuda.Stream()
+
+    def from_dlpack(tensor):
+        with torch.cuda.stream(side):
+            torch.from_dlpack(tensor)
+        return torch.from_dlpack(tensor)
+
+    transform = from_dlpack if framework == "dlpack" else None
+    batches = iter(torch_loader("cuda", io=io, framework=framework, transform=transform))
     static, sums = torch.zeros(64, 256, dtype=torch.int32, device="cuda"), []
     static.sum()
     for _ in range(4):
@@ -134,6 +167,11 @@ def _():
             graph.replay()
             sums.append(total.clone())
     same(torch.stack(sums), SUMS)
+
+
+for _options in ("torch", "pread"), ("torch", "resident"), ("dlpack", "pread"):
+    _name = f"the trainer captures CUDA graphs while the loader refills, with {_options}"
+    tap.run(_name, check_capture_during_refills, *_options)
 
 
 @tap.test("by default batches come on the current GPU")

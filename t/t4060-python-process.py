@@ -16,7 +16,7 @@ PATH = support.saved("rows.npy", ROWS)
 def starved():
     """A loader, and an iterator that waits for ever, since no ids are submitted for it."""
     loader = loader_on("cpu", stloader.open(PATH), batch_sampler=[[4]])
-    return loader, stloader._iterators.Epoch(loader._start())
+    return loader, stloader._iterators.Epoch(loader._native.start())
 
 
 def run_with_loader(device, source):
@@ -46,7 +46,7 @@ def _():
 def _():
     def interrupt_then_feed():
         os.kill(os.getpid(), signal.SIGINT)
-        loader._pipeline.handle.submit((ids.ctypes.data, 1, "int64", False))
+        loader._native.pipeline.handle.submit((ids.ctypes.data, 1, "int64", False))
 
     ids = support.np.array([7])
     loader, batches = starved()

@@ -6,6 +6,7 @@ import logging
 import warnings
 
 from lib import support, tap
+from lib.samplers import Resumable, Seeded, lists
 from lib.support import np, same, stloader, test_on_devices
 
 torch = tap.need_for_all(lambda: tap.need("torch"))
@@ -47,6 +48,44 @@ def _(device):
     )
     same(torch.cat([step(x) for x in loader]), ROWS * 2 + 1)
     tap.equal(int(torch.compile(total, backend="eager")(loader)), 2 * ROWS.sum())
+
+
+@tap.test("DataLoader says what takes the place of PyTorch's own arguments")
+def _():
+    for options, advice in ({"num_workers": 4}, "threads"), ({"collate_fn": list}, "transform"):
+        with support.refused(TypeError, *options, advice):
+            stloader.torch.DataLoader(rows, 4, **options)
+
+
+ORDERS = {
+    "a shuffle": lambda ids: (ids, {"shuffle": True, "rank": 1, "world_size": 2}),
+    "weights": lambda ids: (ids, {"weights": np.arange(100), "num_samples": 45}),
+    "a mixture": lambda ids: (stloader.mix([ids[:9], ids[9:]], [1, 1], 45), {"shuffle": True}),
+    "a seeded sampler": lambda ids: (ids, {"sampler": Seeded(45)}),
+    "a resumable sampler": lambda ids: (ids, {"sampler": Resumable(45)}),
+}
+
+
+def check_skipping(order):
+    accelerate = tap.need("accelerate")
+
+    def make(kind=stloader.torch.DataLoader):
+        fields, options = order(rows[:, 0])
+        return kind(fields, 10, device="cpu", **options)
+
+    reference, loader = make(stloader.Loader), make()
+    assert isinstance(loader, torch.utils.data.DataLoader)
+    epochs = [lists(reference) for _ in range(3)]
+    tap.equal(lists(accelerate.skip_first_batches(loader, 2)), epochs[0][2:])
+    tap.equal(lists(accelerate.skip_first_batches(loader, 1), 2), epochs[1][1:3])
+    resumed = make()
+    resumed.load_state_dict(loader.state_dict())
+    tap.equal(lists(accelerate.skip_first_batches(resumed, 3)), epochs[1][3:])
+    tap.equal(lists(resumed), epochs[2])
+
+
+for _name, _order in ORDERS.items():
+    tap.run(f"skip_first_batches counts from the epoch's start: {_name}", check_skipping, _order)
 
 
 def fit(device, epochs, checkpoint=None):

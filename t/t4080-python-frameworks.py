@@ -2,10 +2,13 @@
 """Batches for NumPy, JAX, CuPy and any consumer of DLPack."""
 
 import gc
+import os
 import weakref
 
 from lib import support, tap
 from lib.support import np, refused, same, stloader, test_on_devices
+
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
 ROWS = support.numbered(2048, 64)
 rows = stloader.open(support.saved("rows.npy", ROWS))
@@ -37,6 +40,7 @@ def _(device):
     tensors = list(loader)
     first = tensors[0]
     tap.equal((first.shape, first.dtype, first.device), ((64, 64), "int32", loader.device))
+    assert first.dtype == np.int32 and first.dtype == torch.int32
     assert '"dltensor"' in repr(first.__dlpack__())
     assert '"dltensor_versioned"' in repr(first.__dlpack__(max_version=(1, 0)))
     with refused(BufferError):
@@ -114,6 +118,47 @@ def _(device):
         jax.config.update("jax_enable_x64", False)
 
 
+def mesh_on(device):
+    jax = need_jax(device)
+    devices = jax.devices("cpu" if device == "cpu" else "gpu")
+    return jax, jax.make_mesh((len(devices),), ("data",), devices=devices)
+
+
+@test_on_devices("under jax.set_mesh, batches can be used with the mesh's arrays")
+def _(device):
+    jax, mesh = mesh_on(device)
+    with jax.set_mesh(mesh):
+        spec = jax.sharding.PartitionSpec("data")
+        ones = jax.device_put(np.ones((64, 64), "i4"), jax.sharding.NamedSharding(mesh, spec))
+        add = jax.jit(jax.numpy.add)
+        sums = [add(x, ones) for x in stloader.Loader(rows, 64, framework="jax")]
+        (empty,) = stloader.Loader(rows, batch_sampler=[[]], framework="jax")
+    same(np.concatenate([np.asarray(x) for x in sums]), ROWS + 1)
+    tap.equal((empty.shape, empty.devices()), ((0, 64), set(mesh.devices.flat)))
+
+
+@test_on_devices("a NamedSharding as the device spreads each field's rows")
+def _(device):
+    jax, mesh = mesh_on(device)
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data", None))
+    options = {"framework": "jax", "device": sharding, "with_index": True}
+    *whole, short = stloader.Loader((rows[:131], rows[:131, 0]), 64, **options)
+    for (x, y), ids in whole:
+        tap.equal(x.sharding, sharding)
+        for array in x, y, ids:
+            lengths = [len(shard.data) for shard in array.addressable_shards]
+            tap.equal(lengths, [64 // mesh.size] * mesh.size)
+        same(x, ROWS[np.asarray(ids)])
+    same(short[0][1], ROWS[128:131, 0])
+    with refused(ValueError, 'framework="jax"'):
+        stloader.Loader(rows, 64, device=sharding)
+    if mesh.size > 1:
+        with refused(ValueError, "batch_size", mesh.size):
+            stloader.Loader(rows, 63, **options)
+    last = mesh.devices[-1]
+    tap.equal(stloader.Loader(rows, 64, framework="jax", device=last).peek().devices(), {last})
+
+
 def need_cupy():
     support.need_gpu()
     return tap.need("cupy")
@@ -130,15 +175,19 @@ def _():
     same(cupy.from_dlpack(tensor), ROWS[:64])
 
 
-@tap.test("CuPy's late checksums are right, on its current stream and on a recorded one")
-def _():
-    cupy = need_cupy()
+def late_sum_kernel(cupy):
     source = """extern "C" __global__ void late_sum(const int *x, int count, int *sum) {
         for (long long start = clock64(); clock64() - start < 10000000;) {}
         asm volatile("" ::: "memory");
         for (int i = 0; i < count; i++) *sum += x[i];
     }"""
-    late_sum = cupy.RawKernel(source, "late_sum")
+    return cupy.RawKernel(source, "late_sum")
+
+
+@tap.test("CuPy's late checksums are right, on its current stream and on a recorded one")
+def _():
+    cupy = need_cupy()
+    late_sum = late_sum_kernel(cupy)
     current, other = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
     for worker in current, other:
         sums = cupy.zeros(32, "i4")
@@ -169,6 +218,29 @@ def _():
     del batch
     same(next(batches), ROWS[64:128])
     assert stream() is None
+
+
+@tap.test("a CuPy stream that took a batch through DLPack may be dropped, or destroyed, before it")
+def _():
+    cupy = need_cupy()
+    # It needs no scratch memory, which CuPy's pool would hand to a new stream of the same handle.
+    late_sum, runtime = late_sum_kernel(cupy), cupy.cuda.runtime
+    for is_external in False, True:
+        sums = cupy.zeros(6 * 32, "i4")  # enough batches for their memory to be reused
+        runtime.deviceSynchronize()
+        loader = stloader.Loader(rows, 64, framework="dlpack", repeat=True)
+        for number, tensor in zip(range(len(sums)), loader, strict=False):
+            handle = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
+            with (
+                cupy.cuda.ExternalStream(handle)
+                if is_external
+                else cupy.cuda.Stream(non_blocking=True)
+            ):
+                x = cupy.from_dlpack(tensor)
+                late_sum((1,), (1,), (x, np.int32(x.size), sums[number:]))
+            runtime.streamDestroy(handle)
+        runtime.deviceSynchronize()
+        same(sums, np.tile(SUMS, 6))
 
 
 tap.done()

@@ -49,6 +49,21 @@ tap.run("__dlpack__ orders its stream", check_late_copies, lambda x, s: x.__dlpa
 tap.run("record_stream orders its stream", check_late_copies, stloader.record_stream)
 
 
+@tap.test("the stream given to __dlpack__ may be destroyed before the batch is dropped")
+def _():
+    copies = np.zeros_like(ROWS)
+    for number, tensor in enumerate(stloader.Loader(rows, 64, framework="dlpack")):
+        stream = c_void_p()
+        call("cuStreamCreate", byref(stream), NON_BLOCKING)
+        tensor.__dlpack__(stream=stream.value)
+        copy = copies[64 * number :][:64]
+        addresses = c_void_p(copy.ctypes.data), c_void_p(tensor.data_ptr())
+        call("cuMemcpyDtoHAsync_v2", *addresses, c_size_t(copy.nbytes), stream)
+        call("cuStreamDestroy_v2", stream)  # the test driver ends the process at a later use
+    del tensor
+    same(copies, ROWS)
+
+
 @tap.test("a batch keeps a recorded stream's object alive until it is dropped")
 def _():
     dropped = []

@@ -4,7 +4,7 @@
 
 #include "lib/dataset.h"
 #include "table/sorter.h"
-#include "table/ways.h"
+#include "table/transfer_method.h"
 
 enum { ROWS = 120000, COUNT = 100001, MOST_ROW_BYTES = 128 };
 
@@ -90,8 +90,8 @@ static stl_table *make_table(struct shape shape)
     return table;
 }
 
-/* A table's first calls of this size take the ways in turn. */
-static void test_ways(struct shape shape)
+/* A table's first calls of this size take the methods in turn. */
+static void test_methods(struct shape shape)
 {
     stl_table *table = make_table(shape);
     /* A cancelled scatter must find something to leave alone. */
@@ -100,9 +100,9 @@ static void test_ways(struct shape shape)
     pattern_fill(values, 1, 0, ROWS * info.row_bytes);
     memcpy(info.data, values, ROWS * info.row_bytes);
     bool right = true;
-    for (int round = 0; round < STL_WAYS; round++)
+    for (int round = 0; round < STL_TRANSFER_METHODS; round++)
         right = right && call_is_right(table, shape, true) && call_is_right(table, shape, false);
-    tap_ok(right, "gathers and scatters in each way: %s", shape.name);
+    tap_ok(right, "gathers and scatters in each method: %s", shape.name);
     stl_table_destroy(table);
 }
 
@@ -139,8 +139,7 @@ static void test_sort(uint64_t table_rows, uint64_t id_bound)
                                   .ids = (uintptr_t)id_copy,
                                   .count = COUNT,
                                   .id_bytes = sizeof *given,
-                                  .serial = 1,
-                                  .cancelled = (uintptr_t)cancelled};
+                                  .cancel = {.serial = 1, .cancelled = (uintptr_t)cancelled}};
     struct stl_device *device;
     struct stl_sorter sorter = {0};
     TAP_MUST(stl_device_open(&device, cuda, 0, &err), &err);
@@ -171,19 +170,20 @@ static void test_sort(uint64_t table_rows, uint64_t id_bound)
 int main(void)
 {
     gpu_open();
-    test_ways((struct shape){"converted", STL_UINT32, STL_UINT64, 25, ROWS, ON_HOST});
-    test_ways((struct shape){"converted, signed", STL_INT32, STL_INT64, 25, ROWS, ON_DEVICE});
-    test_ways((struct shape){"whole cache lines", STL_UINT32, STL_UINT32, 32, ROWS, ON_DEVICE});
-    test_ways((struct shape){"rows at any address", STL_UINT8, STL_UINT8, 77, ROWS, ON_HOST});
-    test_ways((struct shape){"few distinct ids", STL_UINT32, STL_UINT32, 12, 40, ON_DEVICE});
-    test_ways((struct shape){"a bad id", STL_UINT32, STL_UINT64, 28, ROWS, SPOILED});
+    test_methods((struct shape){"converted", STL_UINT32, STL_UINT64, 25, ROWS, ON_HOST});
+    test_methods((struct shape){"converted, signed", STL_INT32, STL_INT64, 25, ROWS, ON_DEVICE});
+    test_methods((struct shape){"whole cache lines", STL_UINT32, STL_UINT32, 32, ROWS, ON_DEVICE});
+    test_methods((struct shape){"rows at any address", STL_UINT8, STL_UINT8, 77, ROWS, ON_HOST});
+    test_methods((struct shape){"few distinct ids", STL_UINT32, STL_UINT32, 12, 40, ON_DEVICE});
+    test_methods((struct shape){"a bad id", STL_UINT32, STL_UINT64, 28, ROWS, SPOILED});
     test_sort(1000, 1000);
     test_sort(1 << 25, 1 << 25);
     test_sort(UINT64_C(1) << 36, UINT64_C(1) << 33);
     if (gpu.fake) {
         test_full_gpu();
         gpu.fake->cannot_wait_for_values = true;
-        test_ways((struct shape){"no waits on values", STL_UINT8, STL_UINT8, 96, ROWS, ON_DEVICE});
+        test_methods(
+            (struct shape){"no waits on values", STL_UINT8, STL_UINT8, 96, ROWS, ON_DEVICE});
         tap_equal((uint64_t)gpu.fake->live, 0, "nothing is left in the driver");
     }
     return tap_done();

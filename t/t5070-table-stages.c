@@ -55,7 +55,7 @@ static bool gathers(struct stl_packer *packer, uint64_t count)
     ids = drawn;
     moved = early = 0;
     TAP_MUST(stl_packer_enqueue(&packing, NULL, &err), &err);
-    stl_crew_await(packer->crew);
+    stl_thread_pool_await(packer->threads);
     free(drawn);
     return moved == count && !early;
 }

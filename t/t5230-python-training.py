@@ -182,7 +182,8 @@ def _(device):
 
 @support.test_on_devices("a bad id raises by the step, changes nothing, and training goes on")
 def _(device):
-    pairs = hosted(device, "Adam", {}), hosted(device, "Adam", {})
+    # A fused step does not wait for the GPU, so there the error may come later.
+    pairs = [hosted(device, "Adam", {"fused": device == "cpu"}) for _ in range(2)]
     for step in range(3):
         with refused(IndexError, f"row id {COUNT}"):
             train(pairs[0], device, [0], lambda _: torch.tensor([1, COUNT]))
@@ -207,7 +208,8 @@ def _(device):
     with torch.inference_mode():
         assert not is_kept()
     embedding.eval()
-    assert not is_kept()
+    with support.warned("eval()"):
+        assert not is_kept()
     torch.nn.Sequential(embedding).train().requires_grad_(False)
     assert not is_kept()
     assert not HostEmbedding.from_pretrained(training.weights())([1]).requires_grad

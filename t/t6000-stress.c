@@ -12,8 +12,10 @@
 #include "lib/course.h"
 #include "lib/disk.h"
 #include "lib/watch.h"
+#include "lib/web.h"
 
-#define DEFAULT_RUNS 112
+/* The last third of every so many seeds has ragged, padded or packed fields. */
+#define DEFAULT_RUNS UINT64_C(168)
 #define MOST_WAITING 6 /* submissions */
 
 /* Each run leans towards one of these, and its loaders' statistics say which it met. */
@@ -24,7 +26,19 @@ static const char *const goal_names[GOALS] = {
     "sweep",  "the caller's ids"};
 
 static uint64_t goals_met[STL_DEVICE_CUDA + 1][GOALS], paths_met[STL_IO_RESIDENT + 1];
-static uint64_t traits_met[TRAITS], batches_taken;
+static uint64_t traits_met[TRAITS], batches_taken, shared_copies_met;
+static uint64_t mixtures_met[STL_SHUFFLE_BLOCK + 1], weights_met;
+
+/* Caches that no goal names, as stl_loader_explain describes them. */
+static struct {
+    const char *words;
+    bool on_gpu;
+    uint64_t met;
+} caches[] = {{"of them stay in host memory", false, 0},
+              {"are then copied to the GPU", true, 0},
+              {"of them stay on the GPU", true, 0},
+              {"fetches them many batches ahead", true, 0}};
+
 static bool path_works[STL_IO_RESIDENT + 1];
 
 struct saved {
@@ -38,10 +52,13 @@ struct run {
     struct sample sample;
     struct consumer *consumer;
     stl_shuffle shuffle;
+    stl_draws *draws; /* NULL for every row once */
     stl_loader_options options;
     stl_loader *loader;
     struct course course;
     struct saved saved;
+    bool keeps_hot_rows; /* its options are those that give a host cache of hot rows */
+    bool has_spans;
     bool slow; /* on the host too, so that the loader's threads sleep */
 };
 
@@ -76,6 +93,18 @@ static uint64_t draw_budget(struct run *run)
     return rarely(run, 3) ? 0 : 70000 + random_size(&run->random, 8 * stored);
 }
 
+static uint64_t draw_gpu_memory(struct run *run)
+{
+    const uint64_t stored = run->sample.stored_bytes;
+    /* Too little for a copy of the rows, so that they are fetched ahead. */
+    if (run->goal == RESIDENT && !rarely(run, 3))
+        return 120000 + below(run, stored / 2 + 1);
+    if (rarely(run, 3))
+        return 4 * stored + (8 << 20);
+    return 1 +
+           (rarely(run, 2) ? below(run, stored + 200000) : random_size(&run->random, stored + 1));
+}
+
 static void ignore_trace(void *context, const stl_trace_event *event)
 {
     (void)context, (void)event;
@@ -91,13 +120,22 @@ static void draw_options(struct run *run)
     if (!path_works[options->io])
         options->io = STL_IO_PREAD;
     options->memory = draw_budget(run);
+    options->share = run->goal == RESIDENT && rarely(run, 2) ? STL_SHARE_ALWAYS : below(run, 3);
+    if (run->goal == RESIDENT || !rarely(run, 3))
+        options->gpu_memory = rarely(run, 8) ? STL_NO_GPU_MEMORY : draw_gpu_memory(run);
     options->with_index = rarely(run, 2);
     options->prefetch = (uint32_t)below(run, 6);
     options->deferred = rarely(run, 4);
     options->trace = rarely(run, 6) ? ignore_trace : NULL;
+    if (run->keeps_hot_rows) {
+        options->io = STL_IO_AUTO;
+        options->share = STL_SHARE_NEVER;
+        options->memory = 300000 + run->sample.stored_bytes / 8;
+    }
     if (run->goal == CALLERS_IDS)
         return;
     options->shuffle = run->shuffle;
+    options->draws = run->draws;
     options->batch_size = draw_batch_size(run);
     options->seed = random_next(&run->random) >> below(run, 64);
     options->block_bytes = random_size(&run->random, 100000);
@@ -271,16 +309,29 @@ static void check_stats(struct run *run)
     const uint64_t batches = stats.device == STL_DEVICE_CPU ? stats.batch_memory : 0;
     if (stats.memory_used - batches > stats.memory_budget)
         fail(run, "the memory budget is exceeded");
+    if (stats.gpu_memory_used > options->gpu_memory && options->gpu_memory)
+        fail(run, "`gpu_memory` is exceeded");
+    if (stats.gpu_hits + stats.host_hits + stats.misses != stats.rows)
+        fail(run, "the hits and misses do not add up to the rows");
+    char explanation[STL_EXPLANATION_BYTES] = "";
+    stl_error err;
+    if (stl_loader_explain(run->loader, explanation, sizeof explanation, &err) < 0)
+        fail(run, err.message);
     if (run->consumer->wrong)
-        tap_note("%s, %s: %s; batch %" PRIu64 ", rank %u of %u, %" PRIu64 " of %" PRIu64
+        tap_note("%s %s, %s: %s; batch %" PRIu64 ", rank %u of %u, %" PRIu64 " of %" PRIu64
                  " bytes used, after %" PRIu64 " batches",
-                 stl_io_name(stats.io), stats.strategy, stats.io_reason, options->batch_size,
-                 options->rank, options->world_size, stats.memory_used, stats.memory_budget,
-                 stats.batches);
+                 explanation, stl_io_name(stats.io), stats.strategy, stats.io_reason,
+                 options->batch_size, options->rank, options->world_size, stats.memory_used,
+                 stats.memory_budget, stats.batches);
     if (!stats.batches)
         return;
     batches_taken += stats.batches;
     paths_met[stats.io]++;
+    for (size_t i = 0; i < sizeof caches / sizeof *caches; i++)
+        caches[i].met += strstr(explanation, caches[i].words) != NULL;
+    shared_copies_met += strstr(stats.io_reason, "share one copy") != NULL;
+    if (options->draws)
+        ++*(stl_draws_are_mixture(options->draws) ? &mixtures_met[options->shuffle] : &weights_met);
     uint64_t *met = goals_met[stats.device];
     for (enum goal goal = RANDOM; goal < GOALS; goal++)
         met[goal] += !strcmp(stats.strategy, goal_names[goal]);
@@ -289,13 +340,36 @@ static void check_stats(struct run *run)
                            stats.memory_budget * options->world_size < options->shuffle_window;
 }
 
+/* Sometimes makes a second loader that fills the run's shared copies with it, or returns NULL. */
+static stl_loader *open_peer(struct run *run)
+{
+    if (run->options.share != STL_SHARE_ALWAYS || rarely(run, 3))
+        return NULL;
+    stl_array *fields[SAMPLE_FIELDS];
+    for (size_t i = 0; i < run->sample.field_count; i++)
+        fields[i] = run->sample.fields[i].array;
+    stl_loader *peer = NULL;
+    stl_loader_options options = run->options;
+    options.deferred = 0;
+    stl_loader_create(&peer, fields, run->sample.field_count, &options, NULL);
+    return peer;
+}
+
 /* One loader's life. It resumes where the one before saved, and batches outlive it. */
 static void live(struct run *run)
 {
     stl_error err;
     draw_options(run);
+    /* On the CPU, the budget must hold the largest batch. */
+    stl_loader_options *options = &run->options;
+    if (run->has_spans && options->memory && options->device == STL_DEVICE_CPU)
+        options->memory += options->batch_size ? options->batch_size * run->sample.row_bytes
+                                               : CONSUMER_BATCH_BYTES;
     run->slow = rarely(run, 3);
-    if (open_loader(run, &err) < 0) {
+    stl_loader *peer = open_peer(run);
+    const int rc = open_loader(run, &err);
+    stl_loader_destroy(peer);
+    if (rc < 0) {
         fail(run, err.message);
         return;
     }
@@ -319,9 +393,11 @@ static void draw_disk(struct run *run)
     disk.hiccup = rarely(run, 10) ? EINTR : 0;
     stl_shard_info shard = {.size = sizeof shard};
     const uint32_t alignment = rarely(run, 4) ? 4096U << below(run, 5) : 0;
-    for (size_t i = 0; stl_array_shard(run->sample.fields[0].array, i, &shard); i++)
+    for (size_t i = 0; i < SAMPLE_SHARDS && stl_array_shard(run->sample.fields[0].array, i, &shard);
+         i++)
         if (shard.path)
-            disk.files[i] = (struct disk_file){.inode = inode_of(shard.path),
+            disk.files[i] = (struct disk_file){.inode = *shard.path == '/' ? inode_of(shard.path)
+                                                                           : 0, /* else a URL */
                                                .alignment = rarely(run, 3) ? 0 : alignment,
                                                .silent = rarely(run, 4)};
 }
@@ -330,13 +406,20 @@ static bool run_seed(uint64_t seed, struct consumer *consumer)
 {
     struct run run = {.random = seed, .goal = (enum goal)(seed % GOALS), .consumer = consumer};
     run.random = random_next(&run.random);
+    run.keeps_hot_rows = run.goal == CALLERS_IDS && seed / GOALS % 4 < 2;
     run.shuffle = run.goal == SEQUENTIAL                    ? STL_SHUFFLE_NONE
                   : run.goal == RESIDENT                    ? (stl_shuffle)below(&run, 3)
                   : run.goal == RANDOM || run.goal == SWEEP ? STL_SHUFFLE_FULL
                                                             : STL_SHUFFLE_BLOCK;
     watch("STL_STRESS_SEED=%" PRIu64 " on %s", seed, device_name(consumer->device));
     sample_draw(&run.sample, &run.random,
-                run.goal == SWEEP || run.goal == CRAMPED_BLOCKS || rarely(&run, 12));
+                run.goal == SWEEP || run.goal == CRAMPED_BLOCKS || run.keeps_hot_rows ||
+                    rarely(&run, 12));
+    run.has_spans = seed % DEFAULT_RUNS >= DEFAULT_RUNS / 3 * 2;
+    if (run.has_spans)
+        sample_make_spans(&run.sample, &run.random);
+    if (rarely(&run, run.goal == SWEEP ? 8 : 3))
+        run.draws = random_draws(&run.random, run.sample.rows, run.shuffle == STL_SHUFFLE_BLOCK);
     draw_disk(&run);
     consumer_begin(consumer, &run.sample, &run.random);
     for (uint64_t lives = random_size(&run.random, 3); lives && !consumer->wrong; lives--)
@@ -348,6 +431,7 @@ static bool run_seed(uint64_t seed, struct consumer *consumer)
     for (size_t i = 0; i < TRAITS; i++)
         traits_met[i] += run.sample.has[i];
     sample_clear(&run.sample);
+    stl_draws_destroy(run.draws);
     return right;
 }
 
@@ -360,8 +444,17 @@ static void check_coverage(stl_device_kind first, stl_device_kind last)
     for (stl_io io = STL_IO_DIRECT; io <= STL_IO_RESIDENT; io++)
         if (path_works[io])
             tap_ok(paths_met[io], "io %s, in %" PRIu64 " loaders", stl_io_name(io), paths_met[io]);
+    for (size_t i = 0; i < sizeof caches / sizeof *caches; i++)
+        if (last == STL_DEVICE_CUDA || !caches[i].on_gpu)
+            tap_ok(caches[i].met, "\"%s\", in %" PRIu64 " loaders", caches[i].words, caches[i].met);
+    tap_ok(shared_copies_met, "a shared copy, in %" PRIu64 " loaders", shared_copies_met);
     for (size_t i = 0; i < TRAITS; i++)
-        tap_ok(traits_met[i], "%s, in %" PRIu64 " runs", trait_names[i], traits_met[i]);
+        if (web_is_running() || (i != REMOTE && i != REMOTE_CACHED))
+            tap_ok(traits_met[i], "%s, in %" PRIu64 " runs", trait_names[i], traits_met[i]);
+    for (stl_shuffle shuffle = STL_SHUFFLE_NONE; shuffle <= STL_SHUFFLE_BLOCK; shuffle++)
+        tap_ok(mixtures_met[shuffle], "a mixture with shuffle %d, in %" PRIu64 " loaders", shuffle,
+               mixtures_met[shuffle]);
+    tap_ok(weights_met, "weighted draws, in %" PRIu64 " loaders", weights_met);
 }
 
 int main(void)
@@ -372,6 +465,7 @@ int main(void)
     const char *only = getenv("STL_STRESS_DEVICE");
     const stl_device_kind first = only && !strcmp(only, "cuda") ? STL_DEVICE_CUDA : STL_DEVICE_CPU;
     const stl_device_kind last = only && !strcmp(only, "cpu") ? STL_DEVICE_CPU : STL_DEVICE_CUDA;
+    web_start(200);
     if (last == STL_DEVICE_CUDA)
         gpu_open();
     for (stl_io io = STL_IO_AUTO; io <= STL_IO_RESIDENT; io++)

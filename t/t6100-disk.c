@@ -153,7 +153,7 @@ static bool has_bad_byte(int error)
     disk.bad_offset = 300000;
     disk.bad_errno = error;
     stl_loader *loader = loader_over(dataset.array, options);
-    bool right = fails_naming(loader, dataset.paths[1], -error);
+    bool right = fails_naming(loader, dataset.paths[1], error == ETIMEDOUT ? -EIO : -error);
     const uint64_t offset = right ? strtoull(strstr(err.message, "offset") + 6, NULL, 10) : 0;
     disk.bad_errno = 0;
     TAP_MUST(stl_loader_set_epoch(loader, 0, &err), &err);
@@ -165,6 +165,11 @@ static bool has_bad_byte(int error)
 static bool has_bad_sector(void)
 {
     return has_bad_byte(EIO);
+}
+
+static bool times_out(void)
+{
+    return has_bad_byte(ETIMEDOUT) && strstr(err.message, strerror(ETIMEDOUT));
 }
 
 static bool never_stops_interrupting(void)
@@ -237,6 +242,7 @@ static const struct fault {
     {"a file that does not open with O_DIRECT is buffered", refuses_to_open_direct, DIRECT_PATHS},
     {"a file that has no direct reads is buffered", refuses_to_read_direct, DIRECT_PATHS},
     {"EIO fails with the path and offset, until a move", has_bad_sector, ANY_PATH},
+    {"a read that times out does not give the code for trying again", times_out, ANY_PATH},
     {"endless EAGAIN is an error, not a hang", never_stops_interrupting, ANY_PATH},
     {"a truncated shard gives an error, and no wrong row", is_truncated, ANY_PATH},
     {"a ring that stops working gives an error", loses_its_ring, RING_PATHS},
@@ -298,6 +304,29 @@ static void test_sparse_start(void)
     dataset_remove(&sparse);
 }
 
+/* As on overlayfs and FUSE. */
+static void test_without_nowait(void)
+{
+    struct dataset file = {.rows = 4096, .row_bytes = 4096};
+    disk = (struct disk){0};
+    dataset_write(&file);
+    disk.refuses_nowait = true;
+    const stl_loader_options chosen = way_options(WAY_RANDOM, STL_IO_PREAD, STL_DEVICE_CPU);
+    stl_loader *loader = loader_over(file.array, chosen);
+    tap_equal(loader_stats(loader).direct_files, 1, "without RWF_NOWAIT, a cold file is cold");
+    stl_loader_destroy(loader);
+
+    static uint8_t chunk[1 << 20];
+    const int fd = open(file.paths[0], O_RDONLY);
+    while (read(fd, chunk, sizeof chunk) > 0)
+        continue;
+    close(fd);
+    loader = loader_over(file.array, chosen);
+    tap_equal(loader_stats(loader).buffered_files, 1, "and a cached one is read from the cache");
+    stl_loader_destroy(loader);
+    dataset_remove(&file);
+}
+
 static void test_prompt_disk(void)
 {
     struct dataset cold = {.rows = 4096, .row_bytes = 4096};
@@ -337,6 +366,7 @@ int main(void)
     if (direct_reads_work()) {
         test_sparse_start();
         test_prompt_disk();
+        test_without_nowait();
     }
     dataset_remove(&dataset);
     return tap_done();

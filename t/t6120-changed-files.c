@@ -8,16 +8,16 @@
 #include "array/array.h"
 #include "lib/files.h"
 
-#define BYTES 6400
+#define FILE_BYTES 6400
 #define UNSIGNED "'|u1'"
 #define SIGNED "'|i1'"
-#define SHAPE "(100, 64)"
+#define FILE_SHAPE "(100, 64)"
 
 static stl_error err;
 
 static const char *save_rows(const char *name, const char *descr, size_t seed)
 {
-    return save_npy(name, descr, SHAPE, noise() + seed, BYTES);
+    return save_npy(name, descr, FILE_SHAPE, noise() + seed, FILE_BYTES);
 }
 
 static struct stat status_of(const char *path)
@@ -89,7 +89,7 @@ static void test_replaced(bool reuses_inode)
     let_clock_move();
     TAP_MUST(rename(save_rows("next.npy", UNSIGNED, 2), path), NULL);
     if (reuses_inode)
-        source_of(array, 0)->status.st_ino = status_of(path).st_ino;
+        source_of(array, 0)->version.inode = status_of(path).st_ino;
     tap_fails(read_first(loader, array, noise() + 1), &err, STL_ERROR_IO, "replaced.npy|another",
               "a file replaced under a running loader is refused, with %s inode number",
               reuses_inode ? "the same" : "another");
@@ -108,7 +108,8 @@ static void test_rewritten(void)
     array = must_open(path, NULL);
     loader = idle_loader(array);
     let_clock_move();
-    set_time(save_rows("backdated.npy", SIGNED, 2), source_of(array, 0)->status.st_mtim);
+    const struct timespec opened = status_of(source_of(array, 0)->path).st_mtim;
+    set_time(save_rows("backdated.npy", SIGNED, 2), opened);
     tap_fails(read_first(loader, array, noise() + 1), &err, STL_ERROR_IO,
               "backdated.npy|open it again", "even with its old time");
 
@@ -143,11 +144,10 @@ static void test_equal_numbers(void)
     set_time(paths[1], status_of(paths[0]).st_mtim);
     stl_array *array;
     TAP_MUST(stl_array_open_shards(&array, paths, 2, NULL, &err), &err);
-    source_of(array, 1)->status = source_of(array, 0)->status;
-    source_of(array, 1)->birth = source_of(array, 0)->birth;
+    source_of(array, 1)->version = source_of(array, 0)->version;
     struct bytes expected = {0};
-    put(&expected, noise() + 1, BYTES);
-    put(&expected, noise() + 2, BYTES);
+    put(&expected, noise() + 1, FILE_BYTES);
+    put(&expected, noise() + 2, FILE_BYTES);
     check_array(array, "uint8 200 64", expected.data, expected.size,
                 "shards with one inode number, size and time stay apart");
     free(expected.data);
@@ -158,19 +158,19 @@ static void test_renumbered(void)
     const char *path = save_rows("renumbered.npy", UNSIGNED, 1);
     stl_array *array = must_open(path, NULL);
     stl_loader *loader = idle_loader(array);
-    source_of(array, 0)->status.st_ino++;
-    source_of(array, 0)->status.st_dev++;
+    source_of(array, 0)->version.inode++;
+    source_of(array, 0)->version.device++;
     tap_ok(read_first(loader, array, noise() + 1) == 1, "a file that only has new numbers is read");
 
     array = must_open(path, NULL);
     loader = idle_loader(array);
-    source_of(array, 0)->birth++;
+    source_of(array, 0)->version.birth_ns++;
     tap_ok(read_first(loader, array, noise() + 1) == 1, "so is one that an overlay has copied up");
 
     for (int keeps_time = 0; keeps_time < 2; keeps_time++) {
         array = must_open(path, NULL);
         loader = idle_loader(array);
-        source_of(array, 0)->status.st_ino++;
+        source_of(array, 0)->version.inode++;
         const struct timespec time = status_of(path).st_mtim;
         save_rows("renumbered.npy", UNSIGNED, 1 + (size_t)keeps_time);
         set_time(path, keeps_time ? time : (struct timespec){1, 0});

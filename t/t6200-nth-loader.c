@@ -7,6 +7,7 @@
 
 #include "lib/nth.h"
 #include "lib/ways.h"
+#include "loader/loader.h"
 
 #define STEPS 5
 #define MOVE_AT 3
@@ -18,6 +19,7 @@ struct copy {
 };
 
 struct plot {
+    bool chooses_rows;
     stl_loader_options options;
     struct copy expected[STEPS];
 };
@@ -27,6 +29,76 @@ static void *streams[2];
 static struct copy *copies;    /* pinned */
 static int64_t *submitted_ids; /* the same */
 static stl_error err;
+
+/* Makes an array with the dataset's own rows out of every kind of choice, so that its batches are
+ * known. The last row is sliced with a step, which makes it a part of its own. */
+static stl_array *choose_all_rows(void)
+{
+    enum { HEAD = 40, WINDOW_ROWS = WAYS_ROWS - HEAD - 1 };
+    static int64_t ids[HEAD];
+    static uint8_t mask[WAYS_ROWS];
+    for (size_t i = 0; i < HEAD; i++) {
+        ids[i] = (int64_t)(HEAD - 1 - i);
+        mask[i] = 1;
+    }
+    const stl_buffer backwards = {sizeof backwards, STL_INT64, ids, HEAD, 0};
+    const uint64_t ends[] = {7, 100}, sizes[] = {1, HEAD - 1};
+    const int64_t flat[] = {-1};
+    stl_array *made[10], *parts[3], *joined;
+    UNTIL_DONE(stl_array_filter(&made[0], dataset.array, mask, WAYS_ROWS, &err), &err);
+    UNTIL_DONE(stl_array_take(&made[1], made[0], &backwards, &err), &err);
+    UNTIL_DONE(stl_array_take(&parts[0], made[1], &backwards, &err), &err);
+
+    UNTIL_DONE(stl_array_slice(&made[2], dataset.array, 0, HEAD, WINDOW_ROWS, 1, &err), &err);
+    UNTIL_DONE(stl_array_windows_within(&made[3], made[2], 1, 1, ends, 2, &err), &err);
+    UNTIL_DONE(stl_array_transpose(&made[4], made[3], (uint32_t[]){0, 2, 1}, 3, &err), &err);
+    UNTIL_DONE(stl_array_select(&parts[1], made[4], 2, 0, &err), &err);
+
+    UNTIL_DONE(stl_array_slice(&made[5], dataset.array, 0, WAYS_ROWS - 3, 2, 2, &err), &err);
+    UNTIL_DONE(stl_array_slice(&parts[2], made[5], 0, 1, 1, 1, &err), &err);
+    UNTIL_DONE(stl_array_concatenate(&joined, parts, 3, &err), &err);
+
+    /* These are only made, since they would give other rows. */
+    UNTIL_DONE(stl_array_random_split(&made[6], parts[0], sizes, 2, 1, 0, &err), &err);
+    UNTIL_DONE(stl_array_reshape(&made[7], made[6], flat, 1, &err), &err);
+    UNTIL_DONE(stl_array_windows(&made[8], made[3], 2, 1, &err), &err);
+    UNTIL_DONE(stl_array_take(&made[9], joined, &backwards, &err), &err);
+    stl_array *both;
+    UNTIL_DONE(stl_array_concatenate(&both, (stl_array *[]){made[9], joined}, 2, &err), &err);
+    stl_array_destroy(both);
+    for (size_t i = 0; i < sizeof made / sizeof(stl_array *); i++)
+        stl_array_destroy(made[i]);
+    for (size_t i = 0; i < 3; i++)
+        stl_array_destroy(parts[i]);
+    return joined;
+}
+
+/* A mixture for the block shuffle, and else a weight for each row. */
+static stl_draws *make_draws(stl_shuffle shuffle)
+{
+    static double weights[WAYS_ROWS];
+    for (size_t i = 0; i < WAYS_ROWS; i++)
+        weights[i] = i < 40 ? 100 : 1;
+    const uint64_t source_rows[] = {50, WAYS_ROWS - 50};
+    stl_draws *draws;
+    UNTIL_DONE(shuffle == STL_SHUFFLE_BLOCK
+                   ? stl_draws_from_mixture(&draws, source_rows, weights, 2, 0, &err)
+                   : stl_draws_from_weights(&draws, weights, WAYS_ROWS, 0, &err),
+               &err);
+    return draws;
+}
+
+static stl_loader *open_choosing_loader(stl_loader_options options)
+{
+    stl_array *array = choose_all_rows();
+    stl_draws *draws = make_draws(options.shuffle);
+    stl_loader *loader;
+    options.draws = draws;
+    UNTIL_DONE(stl_loader_create(&loader, &array, 1, &options, &err), &err);
+    stl_array_destroy(array);
+    stl_draws_destroy(draws);
+    return loader;
+}
 
 static stl_loader *open_loader(const stl_loader_options *options)
 {
@@ -88,10 +160,10 @@ static void copy_and_release(stl_batch *batch, size_t step, bool on_gpu)
     stl_batch_release(batch, stream);
 }
 
-static void live(const stl_loader_options *options)
+static void live(const stl_loader_options *options, bool chooses_rows)
 {
     const bool on_gpu = options->device == STL_DEVICE_CUDA;
-    stl_loader *loader = open_loader(options);
+    stl_loader *loader = chooses_rows ? open_choosing_loader(*options) : open_loader(options);
     /* Time for a sweep to end its first round, after which the batches come from its slots. */
     if (!options->no_sweep)
         usleep(3000);
@@ -112,7 +184,7 @@ static void live(const stl_loader_options *options)
 static bool script(const void *argument)
 {
     const struct plot *plot = argument;
-    live(&plot->options);
+    live(&plot->options, plot->chooses_rows);
     bool same = true;
     for (size_t i = 0; i < STEPS; i++)
         same = same && !memcmp(copies[i].ids, plot->expected[i].ids, sizeof copies->ids) &&
@@ -125,13 +197,21 @@ static void ignore_trace(void *context, const stl_trace_event *event)
     (void)context, (void)event;
 }
 
-static void try_options(stl_loader_options options, const char *strategy)
+/* `cache` is NULL, or words by which stl_loader_explain shows that a certain cache is in use. */
+static void try_with_cache(stl_loader_options options, const char *strategy, bool chooses_rows,
+                           const char *cache)
 {
     static struct plot plot;
-    char name[64];
-    snprintf(name, sizeof name, "%s, %s, %s", device_name(options.device), stl_io_name(options.io),
-             options.batch_size ? strategy : "the caller's ids");
-    stl_loader *loader = loader_over(dataset.array, options);
+    char name[160], explanation[STL_EXPLANATION_BYTES];
+    snprintf(name, sizeof name, "%s, %s, %s%s", device_name(options.device),
+             stl_io_name(options.io), options.batch_size ? strategy : "the caller's ids",
+             chooses_rows                        ? ", chosen rows and draws"
+             : options.share == STL_SHARE_ALWAYS ? ", shared"
+                                                 : "");
+    if (cache)
+        snprintf(name + strlen(name), sizeof name - strlen(name), ", \"%s\"", cache);
+    stl_loader *loader =
+        chooses_rows ? open_choosing_loader(options) : loader_over(dataset.array, options);
     bool right = true;
     for (size_t step = 0; step < STEPS; step++) {
         struct copy *expected = &plot.expected[step];
@@ -145,10 +225,49 @@ static void try_options(stl_loader_options options, const char *strategy)
             pattern_fill(expected->rows[i], dataset.seed,
                          (uint64_t)expected->ids[i] * WAYS_ROW_BYTES, WAYS_ROW_BYTES);
     }
+    TAP_MUST(stl_loader_explain(loader, explanation, sizeof explanation, &err), &err);
+    right = right && (!cache || strstr(explanation, cache));
     tap_ok(right && !strcmp(loader_stats(loader).strategy, strategy), "%s: without a fault", name);
     stl_loader_destroy(loader);
     plot.options = options;
+    plot.chooses_rows = chooses_rows;
     nth_try(script, &plot, name);
+}
+
+static void try_options(stl_loader_options options, const char *strategy, bool chooses_rows)
+{
+    try_with_cache(options, strategy, chooses_rows, NULL);
+}
+
+/* The caches that no way of reading has by itself. */
+static void try_caches(stl_io io)
+{
+    stl_loader_options options = way_options(WAY_RESIDENT, io, STL_DEVICE_CUDA);
+    options.batch_size = ROWS;
+    options.no_sweep = 0; /* so that the script leaves the caches time to fill */
+    options.gpu_memory = 200000;
+    try_with_cache(options, "resident", false, "many batches ahead");
+    options.gpu_memory = 8000000;
+    try_with_cache(options, "resident", false, "copied to the GPU");
+
+    options = way_options(WAY_RANDOM, io, STL_DEVICE_CUDA);
+    options.batch_size = options.shuffle = 0;
+    options.gpu_memory = 100000;
+    try_with_cache(options, "random", false, "stay on the GPU");
+    options.gpu_memory = 0;
+    options.io = STL_IO_AUTO;
+    try_with_cache(options, "random", false, "stay in host memory");
+
+    /* The read-ahead takes over from a block cache that cannot hold one shuffle window. */
+    options = way_options(WAY_BLOCKS, io, STL_DEVICE_CUDA);
+    options.batch_size = ROWS;
+    options.shuffle_window = 2000000;
+    stl_loader *loader = loader_over(dataset.array, options);
+    tap_ok(loader->resources.budget.shares[0].uses[STL_CACHE_READ_AHEAD] &&
+               stl_loader_warning(loader, 0),
+           "a window beyond the budget gets a read-ahead");
+    stl_loader_destroy(loader);
+    try_with_cache(options, "blocks", false, "in large blocks");
 }
 
 int main(void)
@@ -173,12 +292,19 @@ int main(void)
             /* Little room to read ahead keeps N small. */
             if (way == WAY_RANDOM || way == WAY_SEQUENTIAL)
                 options.memory = 100000;
-            try_options(options, way_names[way]);
+            try_options(options, way_names[way], false);
+            if (way == (device == STL_DEVICE_CPU ? WAY_BLOCKS : WAY_RESIDENT))
+                try_options(options, way_names[way], true);
         }
         stl_loader_options options = way_options(WAY_SEQUENTIAL, STL_IO_PREAD, device);
         options.batch_size = 0;
-        try_options(options, "random");
+        try_options(options, "random", false);
+        options = way_options(WAY_RESIDENT, io, device);
+        options.batch_size = ROWS;
+        options.share = STL_SHARE_ALWAYS;
+        try_options(options, "resident", false);
     }
+    try_caches(io);
     pinned_free(STL_DEVICE_CUDA, submitted_ids);
     pinned_free(STL_DEVICE_CUDA, copies);
     for (size_t i = 0; i < 2; i++)

@@ -21,6 +21,7 @@ static struct pinned {
     int64_t ids[COUNT];
     uint8_t ones[COUNT][WIDTH];
     uint8_t fetched[COUNT][WIDTH];
+    float floats[COUNT * WIDTH];
 } * pinned;
 
 static struct dataset dataset = {.rows = ROWS, .row_bytes = WIDTH};
@@ -128,6 +129,55 @@ static bool fills(const void *argument)
     return right;
 }
 
+/* Takes one step of SGD with momentum, which brings the rows `host_ids` from 0 to -1. A step that
+ * fails may have been taken, so the rows and their momentum are first set to 0 again. */
+static void take_step(stl_table *table, stl_table *momentum, const stl_lookup_args *lookup)
+{
+    static const uint8_t nothing[COUNT][WIDTH];
+    const stl_buffer zeros = buffer(STL_UINT8, nothing, false);
+    const stl_optimizer sgd = {
+        .size = sizeof sgd, .states = {momentum}, .step = 1, .learning_rate = 1, .momentum = 0.5};
+    while (nth_failed(stl_table_scatter(table, lookup->ids, &zeros, streams[1], &err), &err) ||
+           nth_failed(stl_table_scatter(momentum, lookup->ids, &zeros, streams[1], &err), &err) ||
+           nth_failed(stl_table_update(table, lookup, 1, &sgd, streams[0], &err), &err))
+        continue;
+}
+
+/* The weights have a cache. The momentum has none until the prefetch. */
+static bool trains(const void *argument)
+{
+    stl_table_options options = *(const stl_table_options *)argument;
+    const bool on_gpu = options.device == STL_DEVICE_CUDA;
+    const stl_buffer ids = buffer(STL_INT64, host_ids, false);
+    const stl_buffer rows = buffer(STL_FLOAT32, pinned->floats, on_gpu);
+    const stl_lookup_args lookup = {.size = sizeof lookup, .ids = &ids, .rows = &rows};
+    stl_table_stats stats = {.size = sizeof stats};
+    stl_table_info info = {.size = sizeof info};
+    stl_table *table, *momentum;
+    for (size_t i = 0; i < (size_t)COUNT * WIDTH; i++)
+        pinned->floats[i] = 1;
+    options.shape = (uint64_t[]){ROWS, WIDTH};
+    options.rank = 2;
+    UNTIL_DONE(stl_table_create(&momentum, &options, &err), &err);
+    options.gpu_memory = 1000;
+    UNTIL_DONE(stl_table_create(&table, &options, &err), &err);
+
+    UNTIL_DONE(stl_table_prefetch(table, &lookup, 1, &momentum, 1, streams[0], &err), &err);
+    take_step(table, momentum, &lookup);
+    UNTIL_DONE(stl_table_set_gpu_memory(table, 2000, &err), &err);
+    UNTIL_DONE(stl_table_lookup(table, &lookup, 1, streams[1], &err), &err);
+    UNTIL_DONE(stl_table_get_stats(table, &stats, &err), &err);
+    UNTIL_DONE(stl_table_wait(momentum, &err), &err);
+    UNTIL_DONE(stl_table_get_info(momentum, &info, &err), &err);
+    bool right = stats.gpu_memory == 2000;
+    for (size_t i = 0; i < (size_t)COUNT * WIDTH; i++)
+        right = right && pinned->floats[i] == -1 &&
+                ((const float *)info.data)[(size_t)host_ids[i / WIDTH] * WIDTH + i % WIDTH] == 1;
+    stl_table_destroy(table);
+    stl_table_destroy(momentum);
+    return right;
+}
+
 int main(void)
 {
     nth_open();
@@ -153,7 +203,9 @@ int main(void)
     nth_try(script, &options, "a table on the CPU");
     nth_try(loads, &options, "loading a table");
     nth_try(fills, &options, "filling a table");
+    nth_try(trains, &options, "training on the CPU");
     options.device = STL_DEVICE_CUDA;
+    nth_try(trains, &options, "training a pinned table");
     nth_try(script, &options, "a pinned table");
     options.on_device = 1;
     nth_try(script, &options, "a table on the GPU");

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "io/engine.h"
 #include "lib/watch.h"
 #include "lib/ways.h"
+#include "storage/engine.h"
 
 #define MOST_THREADS 8
 #define TAKERS 3

@@ -7,6 +7,7 @@
 #include "device/device.h"
 #include "lib/watch.h"
 #include "lib/ways.h"
+#include "loader/pipeline.h"
 
 #define LONG_US 30000
 #define WIDTH 64
@@ -96,6 +97,24 @@ static void test_slow_consumer(void)
     usleep(LONG_US);
     tap_ok(loader_take(loader, &dataset, WHOLE_EPOCH, NULL) > 0 && epoch_is_right(loader, &dataset),
            "a consumer that drains the ready batches wakes the reader for the next epoch");
+    stl_loader_destroy(loader);
+}
+
+/* Each batch is submitted, taken and released while the consumer's stream is stalled, so the
+ * gathers pile up until the reader may plan no more. */
+static void test_many_unfinished_gathers(void)
+{
+    stl_loader *loader = loader_over(dataset.array, (stl_loader_options){.device = cuda});
+    stream_stall(cuda, stream, 30 * LONG_US);
+    int rc = 1;
+    for (int64_t id = 0; id < STL_PARTS + 32 && rc == 1; id++) {
+        const stl_buffer ids = {sizeof ids, STL_INT64, &id, 1, 0};
+        TAP_MUST(stl_loader_submit(loader, &ids, STL_NO_STREAM, &err), &err);
+        stl_batch *batch;
+        rc = stl_loader_next(loader, &batch, stream, 20000, &err);
+        stl_batch_release(batch, stream);
+    }
+    tap_ok(rc == 1, "a reader that has run out of parts goes on when their gathers finish");
     stl_loader_destroy(loader);
 }
 
@@ -375,6 +394,7 @@ int main(void)
     test_packed_calls();
     test_slow_gathers();
     test_slow_consumer();
+    test_many_unfinished_gathers();
     pinned_free(cuda, pinned);
     stream_destroy(cuda, other_stream);
     stream_destroy(cuda, stream);

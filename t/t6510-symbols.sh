@@ -47,10 +47,10 @@ same() {
 exported=$(readelf --wide --dyn-syms "$library" |
     awk '$5 ~ /GLOBAL|WEAK/ && $7 ~ /^[0-9]+$/ { print $8 }' | sort)
 pinned=$(for name in $first_release; do echo "$name@@STLOADER_0.1"; done | sort)
-declared=$(grep -o '\<stl_[a-z0-9_]*(' "$source_dir/include/stloader.h" | tr -d '(' | sort -u)
+declared=$(grep -ho '\<stl_[a-z0-9_]*(' "$source_dir"/include/stloader/*.h | tr -d '(' | sort -u)
 
 echo "1..3"
-same "$exported" "$pinned" "the exported symbols and their versions"
+same "$(echo "$exported" | grep -v '@@STLOADER_0.2$')" "$pinned" "the first release's symbols"
 same "$(echo "$exported" | sed 's/@.*//' | sort)" "$declared" "they are the header's functions"
 same "$(readelf --dynamic "$library" | grep -o 'soname: .*')" "soname: [libstloader.so.0]" "the soname"
 exit $status

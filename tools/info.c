@@ -29,7 +29,7 @@ struct report {
     bool json;
     const char *path;
     size_t tensors;
-    size_t usable;
+    size_t usable; /* tensors that can be opened */
 };
 
 static void *allocate(size_t bytes)
@@ -42,7 +42,8 @@ static void *allocate(size_t bytes)
     return memory;
 }
 
-/* A string literal of both JSON and Python, for the caller to free. */
+/* Returns `text` as a string literal that is valid in both JSON and Python, for the caller to free.
+ */
 static char *quote(const char *text)
 {
     size_t bytes = stl_quote(NULL, 0, text) + 1;
@@ -60,17 +61,24 @@ static void print_quoted(FILE *out, const char *text)
 
 static bool needs_dtype(const stl_tensor_info *tensor)
 {
-    return !strcmp(tensor->format, "raw") && tensor->dtype == STL_DTYPE_NONE;
+    return !strcmp(tensor->format, "raw") && tensor->rank == 0;
 }
 
-/* The Python call, for the caller to free; NULL where none would work. */
+/* For a file with no header: the dtype that a file beside it states, or else an example. */
+static const char *suggested_dtype(const stl_tensor_info *tensor)
+{
+    return tensor->dtype ? stl_dtype_name(tensor->dtype) : "uint16";
+}
+
+/* Returns the Python call that opens a tensor, for the caller to free, or NULL if no call would
+ * work. */
 static char *opening_call(const char *path, const stl_tensor_info *tensor)
 {
     if (tensor->refusal && !needs_dtype(tensor))
         return NULL;
     const char *keyword = needs_dtype(tensor) ? ", dtype=" : tensor->key ? ", key=" : "";
     char *quoted_path = quote(path);
-    char *value = quote(needs_dtype(tensor) ? "uint16" : tensor->key);
+    char *value = quote(needs_dtype(tensor) ? suggested_dtype(tensor) : tensor->key);
     size_t bytes = sizeof "stloader.open()" + strlen(quoted_path) + strlen(keyword) + strlen(value);
     char *call = allocate(bytes);
     snprintf(call, bytes, "stloader.open(%s%s%s)", quoted_path, keyword, *keyword ? value : "");
@@ -79,21 +87,27 @@ static char *opening_call(const char *path, const stl_tensor_info *tensor)
     return call;
 }
 
-static void print_lengths(const stl_tensor_info *tensor)
+/* `ragged` is printed for an axis of any length. */
+static void print_lengths(const stl_tensor_info *tensor, const char *ragged)
 {
     for (uint32_t axis = 0; axis < tensor->rank; axis++)
-        printf("%s%" PRIu64, axis ? ", " : "", tensor->shape[axis]);
+        if (axis && tensor->shape[axis] == STL_ANY_LENGTH && !tensor->refusal)
+            printf(", %s", ragged);
+        else
+            printf("%s%" PRIu64, axis ? ", " : "", tensor->shape[axis]);
 }
 
-/* Only an array knows a record's members, so this opens one. */
+/* Opens a tensor of records, because only an array can list the members. Returns NULL on failure.
+ */
 static stl_array *open_record(const char *path, const stl_tensor_info *tensor)
 {
     const stl_open_options options = {.size = sizeof options, .key = tensor->key};
     stl_array *array;
-    return stl_array_open_shards(&array, &path, 1, &options, NULL) < 0 ? NULL : array;
+    return stl_array_open(&array, path, &options, NULL) < 0 ? NULL : array;
 }
 
-/* A table of a dtype that NumPy lacks is saved as a record whose one member bears its name. */
+/* Tables save a dtype that NumPy lacks as a record with one member, named for the dtype. For such a
+ * tensor this prints the view that restores it, and returns true. */
 static bool print_named_dtype(const char *path, const stl_tensor_info *tensor)
 {
     stl_array *array = open_record(path, tensor);
@@ -138,8 +152,12 @@ static void print_text(const struct report *report, const stl_tensor_info *tenso
     printf("%s", tensor->dtype ? stl_dtype_name(tensor->dtype) : "unsupported");
     if (tensor->dtype == STL_VOID || tensor->dtype == STL_RECORD)
         printf(" of %" PRIu64 " bytes", tensor->item_bytes);
+    if (tensor->refusal && !strcmp(tensor->format, "arrow")) { /* its rows were not counted */
+        printf("\n    cannot be opened: %s\n", tensor->refusal);
+        return;
+    }
     fputs(", shape (", stdout);
-    print_lengths(tensor);
+    print_lengths(tensor, "None");
     printf("%s), offset %" PRIu64 "%s%s%s\n", tensor->rank == 1 ? "," : "", tensor->offset,
            tensor->byte_swapped ? ", big-endian" : "", tensor->column_major ? ", column-major" : "",
            tensor->compressed ? ", compressed" : "");
@@ -155,11 +173,11 @@ static void print_text(const struct report *report, const stl_tensor_info *tenso
     }
     if (tensor->dtype == STL_VOID)
         puts("    then say what the bytes mean with .view(dtype)");
-    if (tensor->column_major || tensor->compressed)
+    if (tensor->decoded)
         puts("    not read in place: it is decoded into memory first");
 }
 
-static const char *json_bool(uint32_t value)
+static const char *json_bool(uint64_t value)
 {
     return value ? "true" : "false";
 }
@@ -176,13 +194,14 @@ static void print_json(const struct report *report, const stl_tensor_info *tenso
         fputs(", \"shape\": null", stdout);
     } else {
         fputs(", \"shape\": [", stdout);
-        print_lengths(tensor);
+        print_lengths(tensor, "null");
         putchar(']');
     }
     printf(", \"offset\": %" PRIu64 ", \"item_bytes\": %" PRIu64 ", \"big_endian\": %s, "
-           "\"column_major\": %s, \"compressed\": %s, \"members\": [",
+           "\"column_major\": %s, \"compressed\": %s, \"decoded\": %s, \"members\": [",
            tensor->offset, tensor->item_bytes, json_bool(tensor->byte_swapped),
-           json_bool(tensor->column_major), json_bool(tensor->compressed));
+           json_bool(tensor->column_major), json_bool(tensor->compressed),
+           json_bool(tensor->decoded));
     if (tensor->dtype == STL_RECORD)
         print_members(report->path, tensor);
     fputs("], \"open\": ", stdout);
@@ -203,6 +222,7 @@ static int print_tensor(void *context, const stl_tensor_info *tensor)
     return 0;
 }
 
+/* Prints one file's tensors, and returns whether any of them can be opened. */
 static bool report_file(const char *path, bool json)
 {
     struct report report = {.json = json, .path = path};
@@ -240,7 +260,8 @@ static int fail_usage(const char *problem, const char *argument)
     return EXIT_USAGE;
 }
 
-static int finish(int status)
+/* Flushes the output, and returns `status`, or a failure if the output could not be written. */
+static int flush_output(int status)
 {
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;
@@ -267,10 +288,10 @@ int main(int argc, char **argv)
             json = true;
         } else if (option == 'h' || option == OPTION_HELP) {
             fputs(usage, stdout);
-            return finish(EXIT_SUCCESS);
+            return flush_output(EXIT_SUCCESS);
         } else if (option == OPTION_VERSION) {
             printf(PROGRAM " %s\n", stl_version());
-            return finish(EXIT_SUCCESS);
+            return flush_output(EXIT_SUCCESS);
         } else {
             const char letter[] = {'-', (char)optopt, '\0'};
             bool is_short = optopt && optopt < OPTION_JSON;
@@ -289,5 +310,5 @@ int main(int argc, char **argv)
     }
     if (json)
         puts("\n]");
-    return finish(status);
+    return flush_output(status);
 }

@@ -1,14 +1,16 @@
-/* Making arrays, and what they say of themselves. */
+/* Creates, copies and destroys arrays, and answers questions about their shape and shards. */
 #include "array/array.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/parts.h"
+#include "array/ragged.h"
 #include "base/error.h"
 #include "base/math.h"
 #include "base/sized.h"
 
-static stl_array *allocate(size_t shard_count)
+static stl_array *allocate_array(size_t shard_count)
 {
     return calloc(1, sizeof(stl_array) + shard_count * sizeof(struct stl_shard));
 }
@@ -21,19 +23,30 @@ void stl_array_destroy(stl_array *array)
         stl_source_release(array->shards[i].source);
     for (uint32_t i = 0; i < array->conversion_count; i++)
         free(array->conversions[i].table);
+    stl_parts_destroy(array->parts, array->part_count);
+    stl_id_map_release(array->map);
+    stl_sequences_release(array->sequences);
+    stl_id_map_release(array->item_map);
+    stl_array_destroy(array->values);
+    stl_array_destroy(array->filling);
+    stl_warnings_clear(&array->warnings);
     free(array);
 }
 
-int stl_array_copy(stl_array **out, const stl_array *array, stl_error *err)
+int stl_array_check_given(const stl_array *array, stl_error *err)
 {
-    if (!array)
-        return stl_fail_value(err, "the array is NULL");
-    stl_array *copy = allocate(array->shard_count);
+    return array ? 0 : stl_fail_value(err, "the array is NULL");
+}
+
+stl_array *stl_array_copy_without_shards(const stl_array *array, size_t capacity)
+{
+    stl_array *copy = allocate_array(capacity);
     if (!copy)
-        return stl_fail_memory(err);
-    memcpy(copy, array, sizeof *array + array->shard_count * sizeof *array->shards);
-    for (size_t i = 0; i < copy->shard_count; i++)
-        stl_source_retain(copy->shards[i].source);
+        return NULL;
+    memcpy(copy, array, sizeof *array);
+    copy->warnings.count = 0;
+    copy->shard_count = 0;
+    /* Every table pointer is replaced, even after a failure, so that the copy can be destroyed. */
     bool complete = true;
     for (uint32_t i = 0; i < copy->conversion_count; i++) {
         struct stl_conversion *conversion = &copy->conversions[i];
@@ -44,18 +57,62 @@ int stl_array_copy(stl_array **out, const stl_array *array, stl_error *err)
         else if (bytes)
             complete = false;
     }
-    if (!complete) {
-        stl_array_destroy(copy);
-        return stl_fail_memory(err);
+    if (complete)
+        return copy;
+    stl_array_destroy(copy);
+    return NULL;
+}
+
+void stl_array_append_shards(stl_array *to, const stl_array *from)
+{
+    for (size_t i = 0; i < from->shard_count; i++) {
+        stl_source_retain(from->shards[i].source);
+        to->shards[to->shard_count++] = from->shards[i];
     }
+}
+
+int stl_array_copy(stl_array **out, const stl_array *array, stl_error *err)
+{
+    int rc = stl_array_check_given(array, err);
+    if (rc < 0)
+        return rc;
+    if (array->sequences)
+        return stl_spanned_make(out, stl_spanned_parts_of(array), err);
+    if (array->map)
+        return stl_array_with_map(out, array, stl_id_map_retain(array->map), err);
+    stl_array *copy = stl_array_copy_without_shards(array, array->shard_count);
+    if (!copy)
+        return stl_fail_memory(err);
+    stl_array_append_shards(copy, array);
     *out = copy;
     return 0;
+}
+
+bool stl_row_map_equal(const struct stl_row_map *a, const struct stl_row_map *b)
+{
+    return a->step == b->step && a->stride == b->stride && stl_pattern_equal(&a->group, &b->group);
+}
+
+bool stl_array_runs_alongside(const stl_array *a, const stl_array *b, int64_t *distance)
+{
+    if (a->shard_count != b->shard_count || !stl_row_map_equal(&a->row_map, &b->row_map))
+        return false;
+    *distance = (int64_t)(b->shards[0].base - a->shards[0].base);
+    for (size_t i = 0; i < a->shard_count; i++) {
+        const struct stl_shard *x = &a->shards[i];
+        const struct stl_shard *y = &b->shards[i];
+        if (stl_source_compare(x->source, y->source) != 0 || x->rows != y->rows ||
+            x->skip != y->skip || x->type->swapped != y->type->swapped ||
+            (int64_t)(y->base - x->base) != *distance)
+            return false;
+    }
+    return true;
 }
 
 int stl_array_finish(stl_array **out, stl_array *view, int rc, stl_error *err)
 {
     if (rc == 0) {
-        uint64_t rows = 0;
+        uint64_t rows = view->map ? view->map->count : 0;
         for (size_t i = 0; i < view->shard_count; i++)
             rows = stl_add_capped(rows, view->shards[i].rows);
         view->shape[0] = rows;
@@ -74,10 +131,12 @@ int stl_array_finish(stl_array **out, stl_array *view, int rc, stl_error *err)
     return 0;
 }
 
-static stl_array *describe(size_t shard_count, const struct stl_type *type, const uint64_t *shape,
-                           uint32_t rank)
+/* Makes an array that has no shards yet, but room for `shard_count`. Returns NULL if memory runs
+ * out. */
+static stl_array *create_plain_array(size_t shard_count, const struct stl_type *type,
+                                     const uint64_t *shape, uint32_t rank)
 {
-    stl_array *array = allocate(shard_count);
+    stl_array *array = allocate_array(shard_count);
     if (!array)
         return NULL;
     array->rank = rank;
@@ -95,7 +154,7 @@ static void add_shard(stl_array *array, struct stl_source *source, uint64_t base
 }
 
 /* Checks that a shard fits its source, and finds the distance between its rows. */
-static int measure(const struct stl_stored *shard, uint64_t *row_stride, stl_error *err)
+static int measure_shard(const struct stl_stored *shard, uint64_t *row_stride, stl_error *err)
 {
     const struct stl_source *source = shard->source;
     uint64_t elements;
@@ -116,8 +175,8 @@ static int measure(const struct stl_stored *shard, uint64_t *row_stride, stl_err
     return 0;
 }
 
-static int check_agreement(const struct stl_stored *first, const struct stl_stored *shard,
-                           stl_error *err)
+static int check_shards_agree(const struct stl_stored *first, const struct stl_stored *shard,
+                              stl_error *err)
 {
     const struct stl_source *a = first->source;
     const struct stl_source *b = shard->source;
@@ -139,23 +198,21 @@ int stl_array_from_stored(stl_array **out, const struct stl_stored *shards, size
 {
     if (!count)
         return stl_fail_value(err, "an array needs at least one file");
-    stl_array *array = describe(count, &shards->source->type, shards->shape, shards->rank);
+    stl_array *array =
+        create_plain_array(count, &shards->source->type, shards->shape, shards->rank);
     if (!array)
         return stl_fail_memory(err);
 
     int rc = 0;
     for (size_t i = 0; i < count && rc == 0; i++) {
         uint64_t row_stride = 0;
-        rc = check_agreement(shards, &shards[i], err);
+        rc = check_shards_agree(shards, &shards[i], err);
         if (rc == 0)
-            rc = measure(&shards[i], &row_stride, err);
+            rc = measure_shard(&shards[i], &row_stride, err);
         if (rc == 0 && i && row_stride != array->row_map.stride)
             rc = stl_fail_value(err, "shards differ in format: %s spaces its rows unlike %s",
                                 QUOTED(shards[i].source->name), QUOTED(shards->source->name));
         array->row_map.stride = row_stride;
-        if (!shards[i].source->decode)
-            shards[i].source->header_bytes = stl_min(
-                shards[i].source->header_bytes, shards[i].offset - shards[i].source->head_offset);
         add_shard(array, shards[i].source, shards[i].offset, shards[i].shape[0]);
     }
     if (rc == 0 && stl_array_elements_from(array, 1))
@@ -164,7 +221,9 @@ int stl_array_from_stored(stl_array **out, const struct stl_stored *shards, size
     return stl_array_finish(out, array, rc, err);
 }
 
-/* Fills in the strides, and finds the bytes that lie before and from the first element on. */
+/* Takes over the caller's strides, or row-major ones if they are NULL. Also finds how many bytes
+ * the elements span before the first one, which is more than 0 with negative strides, and from it
+ * on. */
 static int apply_strides(stl_array *array, const int64_t *strides, uint64_t *before,
                          uint64_t *after, stl_error *err)
 {
@@ -208,7 +267,7 @@ int stl_array_from_strided(stl_array **out, const void *data, struct stl_type *t
     if (rc < 0)
         goto done;
 
-    array = describe(1, type, shape, (uint32_t)rank);
+    array = create_plain_array(1, type, shape, (uint32_t)rank);
     if (!array)
         rc = stl_fail_memory(err);
     else if (elements)
@@ -257,40 +316,54 @@ const uint64_t *stl_array_shape(const stl_array *array)
 
 stl_dtype stl_array_dtype(const stl_array *array)
 {
+    array = stl_array_part(array, 0);
     return array->conversion_count ? array->conversions[array->conversion_count - 1].dtype
                                    : array->stored_dtype;
 }
 
 uint64_t stl_array_item_bytes(const stl_array *array)
 {
+    array = stl_array_part(array, 0);
     return array->conversion_count ? stl_dtype_bytes(stl_array_dtype(array)) : array->stored_bytes;
 }
 
 uint64_t stl_array_row_bytes(const stl_array *array)
 {
+    if (array->sequences && array->form.width == STL_ANY_LENGTH)
+        return 0;
     return stl_array_elements_from(array, 1) * stl_array_item_bytes(array);
 }
 
 const char *stl_array_member_name(const stl_array *array, size_t index)
 {
-    const struct stl_type *type = array->shards[0].type;
+    const struct stl_type *type = stl_array_part(array, 0)->shards[0].type;
     if (stl_array_dtype(array) != STL_RECORD || index >= type->member_count)
         return NULL;
     return type->members[index].name;
 }
 
+const char *stl_array_warning(const stl_array *array, size_t index)
+{
+    return stl_warning_at(&array->warnings, index);
+}
+
 int stl_array_shard(const stl_array *array, size_t index, stl_shard_info *info)
 {
-    if (index >= array->shard_count)
-        return 0;
-    const struct stl_shard *shard = &array->shards[index];
-    const struct stl_row_map *map = &array->row_map;
+    size_t part = 0;
+    while (index >= stl_array_part(array, part)->shard_count) {
+        index -= stl_array_part(array, part)->shard_count;
+        if (++part == stl_array_part_count(array))
+            return 0;
+    }
+    const struct stl_shard *shard = &stl_array_part(array, part)->shards[index];
+    const struct stl_row_map *map = &stl_array_part(array, part)->row_map;
     const stl_shard_info ours = {
         .byte_swapped = shard->type->swapped,
         .path = stl_source_in_memory(shard->source) ? NULL : shard->source->path,
         .rows = shard->rows,
         .offset = stl_row_offset(map, stl_pattern_count(&map->group), shard, 0),
         .row_stride = map->group.depth ? 0 : map->stride,
+        .rows_are_chosen = array->map || array->sequences,
     };
     int rc = STL_WRITE_SIZED(stl_shard_info, info, &ours, NULL);
     return rc < 0 ? rc : 1;

@@ -2,15 +2,16 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "array/view.h"
+#include "array/ragged.h"
 #include "base/error.h"
 #include "base/math.h"
 #include "base/sized.h"
 
 int stl_array_check_loadable(const stl_array *array, stl_error *err)
 {
-    const char *file = array->shards[0].source->name;
+    const char *file = stl_array_name(array);
     const char *member = stl_array_member_name(array, 0);
+    /* A dtype that NumPy lacks is saved as a record whose one member has that dtype's name. */
     if (stl_dtype_from_name(member) && !stl_array_member_name(array, 1))
         return stl_fail_value(err, "%s holds %s, which NumPy lacks: read it with view(\"%s\")",
                               QUOTED(file), member, member);
@@ -21,17 +22,18 @@ int stl_array_check_loadable(const stl_array *array, stl_error *err)
         return stl_fail_value(err,
                               "%s holds opaque items of %" PRIu64 " bytes: say what they are with "
                               "view, as in view(\"bfloat16\")",
-                              QUOTED(file), array->stored_bytes);
+                              QUOTED(file), stl_array_item_bytes(array));
     return 0;
 }
 
-static int check_target(stl_dtype dtype, stl_error *err)
+static int check_new_dtype(stl_dtype dtype, stl_error *err)
 {
     if (stl_dtype_is_loadable(dtype))
         return 0;
     return stl_fail_value(err, "dtype %u is neither numeric nor bool", (unsigned)dtype);
 }
 
+/* Appends a conversion to the view, unless it would change nothing. */
 static int add_conversion(stl_array *view, enum stl_step_kind kind, stl_dtype dtype, stl_error *err)
 {
     if (kind != STL_STEP_NORMALIZE && dtype == stl_array_dtype(view))
@@ -45,17 +47,20 @@ static int add_conversion(stl_array *view, enum stl_step_kind kind, stl_dtype dt
 
 static int cast(stl_array *view, stl_dtype dtype, stl_error *err)
 {
-    int rc = check_target(dtype, err);
+    int rc = check_new_dtype(dtype, err);
     if (rc == 0)
         rc = stl_array_check_loadable(view, err);
     return rc < 0 ? rc : add_conversion(view, STL_STEP_CAST, dtype, err);
 }
 
+static int edit_to_cast(stl_array *view, const void *dtype, stl_error *err)
+{
+    return cast(view, *(const stl_dtype *)dtype, err);
+}
+
 int stl_array_astype(stl_array **out, const stl_array *array, stl_dtype dtype, stl_error *err)
 {
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    return rc < 0 ? rc : stl_array_finish(out, view, cast(view, dtype, err), err);
+    return stl_view_by_editing(out, array, edit_to_cast, &dtype, err);
 }
 
 /* Whether the elements that the view gives are the stored bytes themselves. */
@@ -67,7 +72,9 @@ static bool gives_stored_bytes(const stl_array *view)
     return !view->conversion_count;
 }
 
-/* Cuts each element into parts, and joins those into elements of `bytes`. */
+/* Changes the size of the elements to `bytes`, and the length of the last axis to match. Each
+ * element is cut into parts that divide both sizes, and those are joined again. In a 1-D array the
+ * last axis is the rows, so it gets a second axis meanwhile, and its rows are regrouped.  */
 static int resize_elements(stl_array *view, uint64_t bytes, stl_error *err)
 {
     const uint64_t part_bytes = stl_gcd(view->stored_bytes, bytes);
@@ -102,9 +109,13 @@ static int resize_elements(stl_array *view, uint64_t bytes, stl_error *err)
     return 0;
 }
 
-static int reinterpret(stl_array *view, stl_dtype dtype, stl_error *err)
+/* Reads the bits as the dtype in `arguments`. If they are the stored bits, that only changes the
+ * stored dtype. After a conversion or a byte swap it is one more conversion, and the size must stay
+ * the same. */
+static int reinterpret(stl_array *view, const void *arguments, stl_error *err)
 {
-    int rc = check_target(dtype, err);
+    const stl_dtype dtype = *(const stl_dtype *)arguments;
+    int rc = check_new_dtype(dtype, err);
     if (rc < 0)
         return rc;
     const uint64_t present = stl_array_item_bytes(view);
@@ -129,9 +140,14 @@ static int reinterpret(stl_array *view, stl_dtype dtype, stl_error *err)
 
 int stl_array_view(stl_array **out, const stl_array *array, stl_dtype dtype, stl_error *err)
 {
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    return rc < 0 ? rc : stl_array_finish(out, view, reinterpret(view, dtype, err), err);
+    /* In a 1-D array, an element that takes bytes from several old ones joins rows. */
+    const uint64_t bytes = stl_dtype_bytes(dtype);
+    if (array && array->sequences && bytes && bytes != stl_array_item_bytes(array) &&
+        (array->rank == 2 || array->filling))
+        return stl_spanned_refuse(array, "a view as a dtype of another size", err);
+    if (array && array->rank == 1 && bytes && stl_array_item_bytes(array) % bytes)
+        return stl_view_by_joining_rows(out, array, reinterpret, &dtype, err);
+    return stl_view_by_editing(out, array, reinterpret, &dtype, err);
 }
 
 static int check_normalize(const stl_array *view, const stl_normalize_options *options,
@@ -165,7 +181,8 @@ static int check_normalize(const stl_array *view, const stl_normalize_options *o
     return 0;
 }
 
-static int normalize(stl_array *view, const stl_normalize_options *given, stl_error *err)
+/* Appends a cast to float32, the normalisation, and a cast to the wanted dtype. */
+static int normalize(stl_array *view, const void *given, stl_error *err)
 {
     stl_normalize_options options;
     int rc = STL_READ_SIZED(stl_normalize_options, &options, given, err);
@@ -184,6 +201,7 @@ static int normalize(stl_array *view, const stl_normalize_options *given, stl_er
     step->table_count = options.count;
     for (uint64_t i = 0; i < options.count; i++)
         step->table[i] = (struct stl_channel){options.mean[i], options.std[i]};
+    /* The channels' axis steps through the table, and all other axes have the stride 0. */
     for (uint32_t axis = 1; axis < view->rank && stl_array_elements_from(view, 1); axis++)
         stl_pattern_append(&step->channels, view->shape[axis],
                            axis == options.axis && options.count > 1);
@@ -193,7 +211,19 @@ static int normalize(stl_array *view, const stl_normalize_options *given, stl_er
 int stl_array_normalize(stl_array **out, const stl_array *array,
                         const stl_normalize_options *options, stl_error *err)
 {
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    return rc < 0 ? rc : stl_array_finish(out, view, normalize(view, options, err), err);
+    if (!array || !array->sequences)
+        return stl_view_by_editing(out, array, normalize, options, err);
+    stl_normalize_options of_items;
+    const int rc = STL_READ_SIZED(stl_normalize_options, &of_items, options, err);
+    if (rc < 0)
+        return rc;
+    if (of_items.axis == 1 && of_items.count > 1)
+        return stl_fail_value(err,
+                              "axis 1 counts the items of a row, so it cannot hold the channels");
+    if (of_items.axis >= array->rank)
+        return stl_fail_value(err, "an array of shape %s has no axis %" PRIu32,
+                              SHAPE(array->shape, array->rank), of_items.axis);
+    of_items.size = sizeof of_items;
+    of_items.axis -= of_items.axis > 0;
+    return stl_view_by_editing(out, array, normalize, &of_items, err);
 }

@@ -6,6 +6,7 @@ bool stl_pattern_append(struct stl_pattern *pattern, uint64_t count, int64_t str
 {
     if (count == 1)
         return true;
+    /* Merge with the last digit if one step of that spans exactly the new one. */
     if (pattern->depth) {
         struct stl_dim *last = &pattern->dims[pattern->depth - 1];
         int64_t extent;
@@ -45,8 +46,8 @@ void stl_pattern_bounds(const struct stl_pattern *pattern, int64_t *low, int64_t
 {
     *low = *high = 0;
     for (uint32_t i = 0; i < pattern->depth; i++) {
-        int64_t reach = (int64_t)(pattern->dims[i].count - 1) * pattern->dims[i].stride;
-        *(reach < 0 ? low : high) += reach;
+        int64_t extent = (int64_t)(pattern->dims[i].count - 1) * pattern->dims[i].stride;
+        *(extent < 0 ? low : high) += extent;
     }
 }
 
@@ -61,6 +62,8 @@ bool stl_pattern_split(const struct stl_pattern *pattern, uint64_t inner_count,
     const struct stl_pattern whole = *pattern;
     uint32_t at = whole.depth;
     uint64_t rest = inner_count;
+    /* Take whole digits from the inside. What is then left of the count must divide the next digit.
+     */
     while (at > 0 && rest > 1 && rest % whole.dims[at - 1].count == 0)
         rest /= whole.dims[--at].count;
     if (rest > 1 && (at == 0 || whole.dims[at - 1].count % rest))
@@ -79,8 +82,9 @@ bool stl_pattern_split(const struct stl_pattern *pattern, uint64_t inner_count,
     return true;
 }
 
-/* Finds the pattern of `count` entries of an axis that spans several digits, relative to the
- * first of them. */
+/* Finds the pattern of the entries start, start + step, and so on, of an axis that may span several
+ * digits. Its offsets count from the first of those entries. Returns false if there is no such
+ * pattern. */
 static bool cut_digits(const struct stl_pattern *axis, uint64_t start, uint64_t count, int64_t step,
                        struct stl_pattern *kept)
 {
@@ -89,19 +93,21 @@ static bool cut_digits(const struct stl_pattern *axis, uint64_t start, uint64_t 
         return true;
     const struct stl_dim last = axis->dims[axis->depth - 1];
     const uint64_t end = start + (count - 1) * (uint64_t)step;
+    /* The entries differ only in the last digit. */
     if (start / last.count == end / last.count)
         return stl_pattern_append(kept, count, last.stride * step);
 
     struct stl_pattern outer = *axis;
     outer.depth--;
     const uint64_t distance = (uint64_t)(step < 0 ? -step : step);
+    /* The entries all have the same last digit. */
     if (distance % last.count == 0)
         return cut_digits(&outer, start / last.count, count, step / (int64_t)last.count, kept);
 
-    /* Otherwise every pass over the last digit must be whole and alike. */
+    /* Otherwise, each value of the outer digits must get the same values of the last one. */
     const uint64_t per_pass = last.count / distance;
-    const uint64_t lead = step > 0 ? start % last.count : last.count - 1 - start % last.count;
-    if (last.count % distance || lead >= distance || count % per_pass)
+    const uint64_t skipped = step > 0 ? start % last.count : last.count - 1 - start % last.count;
+    if (last.count % distance || skipped >= distance || count % per_pass)
         return false;
     return cut_digits(&outer, start / last.count, count / per_pass, step > 0 ? 1 : -1, kept) &&
            stl_pattern_append(kept, per_pass, last.stride * step);

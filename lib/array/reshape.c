@@ -1,19 +1,17 @@
-/* Views that change what a row is: reshapes and windows. */
+/* Reshapes. A reshape within each row changes only the shape. To get rows of another length, the
+ * old rows are first split into parts that divide both lengths, and those are then joined. */
 #include <string.h>
 
-#include "array/view.h"
+#include "array/ragged.h"
 #include "base/error.h"
 #include "base/math.h"
-
-int stl_view_too_deep(stl_error *err)
-{
-    return stl_fail_value(err, "this view has more than %d strided axes", STL_MAX_DEPTH);
-}
 
 void stl_view_simplify_rows(stl_array *view)
 {
     struct stl_row_map *map = &view->row_map;
     struct stl_pattern *group = &map->group;
+    /* If the group's outermost digit runs on evenly into the next group, it can become the stride.
+     */
     if (group->depth && group->dims[0].stride >= 0 &&
         group->dims[0].count * (uint64_t)group->dims[0].stride == map->stride) {
         map->stride = (uint64_t)group->dims[0].stride;
@@ -22,6 +20,8 @@ void stl_view_simplify_rows(stl_array *view)
     const uint64_t count = stl_pattern_count(group);
     if (map->step % count)
         return;
+    /* Every row has the same place in its group, so the rows are evenly spaced and need no group.
+     */
     for (size_t i = 0; i < view->shard_count; i++) {
         struct stl_shard *shard = &view->shards[i];
         shard->base += shard->skip / count * map->stride +
@@ -33,18 +33,21 @@ void stl_view_simplify_rows(stl_array *view)
     group->depth = 0;
 }
 
-static int uneven(stl_error *err)
+static int refuse_uneven_rows(stl_error *err)
 {
     return stl_fail_value(err, "the new rows would not be evenly spaced in the stored ones: "
                                "reshape before slicing");
 }
 
+/* Splits each row into `parts` rows of `elements` elements. The outer digits of the elements'
+ * pattern move to the row map's group. A normalisation must use the same channels in all the parts.
+ */
 static int split_rows(stl_array *view, uint64_t parts, uint64_t elements, stl_error *err)
 {
     struct stl_pattern outer;
     if (view->row_map.step > 1 ||
         !stl_pattern_split(&view->elements, elements, &outer, &view->elements))
-        return uneven(err);
+        return refuse_uneven_rows(err);
     if (!stl_pattern_extend(&view->row_map.group, &outer))
         return stl_view_too_deep(err);
     for (uint32_t i = 0; i < view->conversion_count; i++) {
@@ -63,8 +66,7 @@ static int split_rows(stl_array *view, uint64_t parts, uint64_t elements, stl_er
     return 0;
 }
 
-/* Makes each row `count` times as long: `outer` places the old rows within a new one. */
-static int widen_rows(stl_array *view, struct stl_pattern outer, uint64_t count, stl_error *err)
+int stl_view_widen_rows(stl_array *view, struct stl_pattern outer, uint64_t count, stl_error *err)
 {
     bool fits = stl_pattern_extend(&outer, &view->elements);
     view->elements = outer;
@@ -80,6 +82,8 @@ static int widen_rows(stl_array *view, struct stl_pattern outer, uint64_t count,
     return fits ? 0 : stl_view_too_deep(err);
 }
 
+/* Joins every `count` consecutive rows of a shard into one. A new row lies either within one group
+ * of the row map, or spans whole groups. */
 static int join_rows(stl_array *view, uint64_t count, stl_error *err)
 {
     struct stl_row_map *map = &view->row_map;
@@ -88,7 +92,7 @@ static int join_rows(stl_array *view, uint64_t count, stl_error *err)
     struct stl_pattern joined = {0}, inner;
     if (map->step > 1 || count % within ||
         !stl_pattern_split(&map->group, within, &map->group, &inner))
-        return uneven(err);
+        return refuse_uneven_rows(err);
     stl_pattern_append(&joined, count / within, (int64_t)map->stride);
     if (!stl_pattern_extend(&joined, &inner))
         return stl_view_too_deep(err);
@@ -101,13 +105,13 @@ static int join_rows(stl_array *view, uint64_t count, stl_error *err)
                                   " parts, and the shard has %" PRIu64,
                                   QUOTED(shard->source->name), count, shard->rows);
         if (shard->skip % within)
-            return uneven(err);
+            return refuse_uneven_rows(err);
         shard->skip /= within;
         shard->rows /= count;
     }
     map->step = count / within;
     stl_view_simplify_rows(view);
-    return widen_rows(view, joined, count, err);
+    return stl_view_widen_rows(view, joined, count, err);
 }
 
 int stl_view_regroup(stl_array *view, uint64_t elements, stl_error *err)
@@ -123,6 +127,7 @@ int stl_view_regroup(stl_array *view, uint64_t elements, stl_error *err)
     return rc == 0 && common < elements ? join_rows(view, elements / common, err) : rc;
 }
 
+/* Checks that the wanted shape has as many elements as the array, and works out a length of -1. */
 static int resolve_shape(const stl_array *array, const int64_t *wanted, uint32_t rank,
                          uint64_t *shape, stl_error *err)
 {
@@ -149,61 +154,34 @@ static int resolve_shape(const stl_array *array, const int64_t *wanted, uint32_t
     return 0;
 }
 
-static int reshape(stl_array *view, const int64_t *wanted, uint32_t rank, stl_error *err)
+struct row_shape {
+    uint32_t rank;                /* with the row axis */
+    uint64_t shape[STL_MAX_RANK]; /* the first length is ignored */
+    uint64_t elements;
+};
+
+static int reshape_rows(stl_array *view, const void *arguments, stl_error *err)
 {
-    uint64_t shape[STL_MAX_RANK], elements;
-    int rc = resolve_shape(view, wanted, rank, shape, err);
-    if (rc < 0)
-        return rc;
-    stl_product(shape + 1, rank - 1, &elements);
-    if (!elements && shape[0] != view->shape[0])
-        return stl_fail_value(err, "rows of no elements cannot be split or joined");
-    rc = stl_view_regroup(view, elements, err);
-    view->rank = rank;
-    memcpy(view->shape, shape, rank * sizeof *shape);
+    const struct row_shape *rows = arguments;
+    int rc = stl_view_regroup(view, rows->elements, err);
+    view->rank = rows->rank;
+    memcpy(view->shape, rows->shape, sizeof view->shape);
     return rc;
 }
 
 int stl_array_reshape(stl_array **out, const stl_array *array, const int64_t *shape, uint32_t rank,
                       stl_error *err)
 {
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    return rc < 0 ? rc : stl_array_finish(out, view, reshape(view, shape, rank, err), err);
-}
-
-static int make_windows(stl_array *view, uint64_t length, uint64_t stride, stl_error *err)
-{
-    struct stl_row_map *map = &view->row_map;
-    if (view->rank != 1)
-        return stl_fail_value(err, "windows need a 1-D array, and this has the shape %s",
-                              SHAPE(view->shape, view->rank));
-    if (!length || stl_mul_capped(length, stl_max(map->stride, 1)) > INT64_MAX)
-        return stl_fail_value(err, "a window cannot have the length %" PRIu64, length);
-    if (map->group.depth)
-        return stl_fail_value(err, "windows need evenly spaced elements, and these have gaps: "
-                                   "make the windows before slicing");
-
-    struct stl_pattern window = {0};
-    stl_pattern_append(&window, length, (int64_t)map->stride);
-    for (size_t i = 0; i < view->shard_count; i++) {
-        uint64_t *rows = &view->shards[i].rows;
-        *rows = *rows < length ? 0 : (*rows - length) / stride + 1;
-    }
-    view->rank = 2;
-    view->shape[1] = length;
-    map->step = stride;
-    stl_view_simplify_rows(view);
-    return widen_rows(view, window, length, err);
-}
-
-int stl_array_windows(stl_array **out, const stl_array *array, uint64_t length, uint64_t stride,
-                      stl_error *err)
-{
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    if (rc < 0)
+    struct row_shape rows = {.rank = rank};
+    int rc = stl_array_check_given(array, err);
+    if (rc == 0 && array->sequences)
+        return stl_spanned_refuse(array, "a reshape", err);
+    if (rc < 0 || (rc = resolve_shape(array, shape, rank, rows.shape, err)) < 0)
         return rc;
-    return stl_array_finish(out, view, make_windows(view, length, stride ? stride : length, err),
-                            err);
+    stl_product(rows.shape + 1, rank - 1, &rows.elements);
+    if (!rows.elements && rows.shape[0] != array->shape[0])
+        return stl_fail_value(err, "rows of no elements cannot be split or joined");
+    if (rows.elements && stl_array_elements_from(array, 1) % rows.elements)
+        return stl_view_by_joining_rows(out, array, reshape_rows, &rows, err);
+    return stl_view_by_editing(out, array, reshape_rows, &rows, err);
 }

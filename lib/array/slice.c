@@ -1,17 +1,34 @@
-/* Views that keep a part: of the rows, of each row, or of a record. */
+/* Views that keep a range of the rows, a part of each row, or one member of a record. */
 #include <string.h>
 
-#include "array/view.h"
+#include "array/parts.h"
+#include "array/ragged.h"
 #include "base/error.h"
 #include "base/math.h"
 
-static void slice_rows(stl_array *view, uint64_t start, uint64_t count, uint64_t step)
+/* The entries start, start + step, and so on, of one axis. */
+struct slice {
+    uint32_t axis;
+    uint64_t start;
+    uint64_t count;
+    int64_t step;
+};
+
+/* Keeps the slice's rows in each shard, and drops the shards that have none. An array needs a shard
+ * even if it is empty, so the first stays in that case. */
+static int slice_rows(stl_array *view, const void *arguments, stl_error *err)
 {
+    const struct slice *slice = arguments;
+    const uint64_t step = (uint64_t)slice->step;
+    uint64_t start = slice->start, count = slice->count;
+    (void)err;
     const struct stl_shard first = view->shards[0];
     stl_source_retain(first.source);
     size_t kept = 0;
+    bool file_is_kept = false; /* whether a shard of the present file has been kept */
     for (size_t i = 0; i < view->shard_count; i++) {
         struct stl_shard shard = view->shards[i];
+        file_is_kept &= shard.continues;
         if (!count || start >= shard.rows) {
             start = stl_sub_capped(start, shard.rows);
             stl_source_release(shard.source);
@@ -22,6 +39,8 @@ static void slice_rows(stl_array *view, uint64_t start, uint64_t count, uint64_t
         start = start + rows * step - shard.rows;
         shard.rows = rows;
         count -= rows;
+        shard.continues = file_is_kept;
+        file_is_kept = true;
         view->shards[kept++] = shard;
     }
     if (kept) {
@@ -33,14 +52,18 @@ static void slice_rows(stl_array *view, uint64_t start, uint64_t count, uint64_t
     view->shard_count = kept;
     view->row_map.step *= step;
     stl_view_simplify_rows(view);
+    return 0;
 }
 
-static int slice_within_rows(stl_array *view, uint32_t axis, uint64_t start, uint64_t count,
-                             int64_t step, stl_error *err)
+/* Slices an axis other than the rows. That cuts the pattern of the elements, and those of the
+ * channels of any normalisation, and moves each shard's base to the new first element. */
+static int slice_within_rows(stl_array *view, const void *arguments, stl_error *err)
 {
-    const struct stl_cut cut = {view->shape[axis], stl_array_elements_from(view, axis + 1), start,
-                                count, step};
-    view->shape[axis] = count;
+    const struct slice *slice = arguments;
+    const uint32_t axis = slice->axis;
+    const struct stl_cut cut = {view->shape[axis], stl_array_elements_from(view, axis + 1),
+                                slice->start, slice->count, slice->step};
+    view->shape[axis] = slice->count;
     if (!stl_array_elements_from(view, 1))
         return 0;
 
@@ -61,38 +84,60 @@ static int slice_within_rows(stl_array *view, uint32_t axis, uint64_t start, uin
     return 0;
 }
 
-static int slice(stl_array *view, uint32_t axis, uint64_t start, uint64_t count, int64_t step,
-                 stl_error *err)
+static int check_slice(const stl_array *array, struct slice slice, stl_error *err)
 {
-    if (axis >= view->rank)
+    const uint32_t axis = slice.axis;
+    const uint64_t start = slice.start, count = slice.count;
+    const int64_t step = slice.step;
+    if (axis >= array->rank)
         return stl_fail_index(err, "an array of shape %s has no axis %" PRIu32,
-                              SHAPE(view->shape, view->rank), axis);
-    if (count <= 1 && step)
-        step = 1;
+                              SHAPE(array->shape, array->rank), axis);
     if (!step || (axis == 0 && step < 0))
-        return stl_fail_value(err, "%s", step ? "rows cannot be reversed" : "a step cannot be 0");
+        return stl_fail_value(err, "%s",
+                              step ? "rows cannot be reversed by a slice: list their ids"
+                                   : "a step cannot be 0");
 
-    const uint64_t length = view->shape[axis];
+    const uint64_t length = array->shape[axis];
     const uint64_t distance = step < 0 ? 0 - (uint64_t)step : (uint64_t)step;
-    const uint64_t reach = stl_mul_capped(count - 1, distance);
-    if (count && (start >= length || reach > (step < 0 ? start : length - 1 - start)))
+    const uint64_t extent = stl_mul_capped(count - 1, distance);
+    if (count && (start >= length || extent > (step < 0 ? start : length - 1 - start)))
         return stl_fail_index(err,
                               "%" PRIu64 " entries from index %" PRIu64 " do not fit axis %" PRIu32
                               ", whose length is %" PRIu64,
                               count, start, axis, length);
-    if (axis > 0)
-        return slice_within_rows(view, axis, start, count, step, err);
-    slice_rows(view, start, count, distance);
     return 0;
 }
 
 int stl_array_slice(stl_array **out, const stl_array *array, uint32_t axis, uint64_t start,
                     uint64_t count, int64_t step, stl_error *err)
 {
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    return rc < 0 ? rc
-                  : stl_array_finish(out, view, slice(view, axis, start, count, step, err), err);
+    struct slice slice = {axis, start, count, count <= 1 && step ? 1 : step};
+    int rc = stl_array_check_given(array, err);
+    if (rc < 0 || (rc = check_slice(array, slice, err)) < 0)
+        return rc;
+    if (axis == 0 && array->map)
+        return stl_array_with_map(
+            out, array, stl_id_map_slice(array->map, start, count, (uint64_t)slice.step), err);
+    if (axis == 0 && array->sequences) {
+        const struct stl_id_segment rows = {
+            .count = count, .start = start, .step = (uint64_t)slice.step};
+        return stl_spanned_with_map(out, array, stl_id_map_from_segments(&rows, 1), err);
+    }
+    if (axis == 1 && array->sequences)
+        return stl_spanned_slice(out, array, start, count, slice.step, err);
+    slice.axis -= array->sequences != NULL;
+    return stl_view_by_editing(out, array, axis ? slice_within_rows : slice_rows, &slice, err);
+}
+
+/* Slices one entry out of an axis, and removes the axis from the shape. */
+static int drop_axis(stl_array *view, const void *arguments, stl_error *err)
+{
+    const struct slice *slice = arguments;
+    int rc = slice_within_rows(view, slice, err);
+    view->rank--;
+    memmove(view->shape + slice->axis, view->shape + slice->axis + 1,
+            (view->rank - slice->axis) * sizeof *view->shape);
+    return rc;
 }
 
 int stl_array_select(stl_array **out, const stl_array *array, uint32_t axis, uint64_t index,
@@ -100,21 +145,21 @@ int stl_array_select(stl_array **out, const stl_array *array, uint32_t axis, uin
 {
     if (axis == 0)
         return stl_fail_value(err, "the row axis cannot be dropped: slice one row instead");
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    if (rc < 0)
+    struct slice slice = {axis, index, 1, 1};
+    int rc = stl_array_check_given(array, err);
+    if (rc < 0 || (rc = check_slice(array, slice, err)) < 0)
         return rc;
-    rc = slice(view, axis, index, 1, 1, err);
-    if (rc == 0) {
-        view->rank--;
-        memmove(view->shape + axis, view->shape + axis + 1,
-                (view->rank - axis) * sizeof *view->shape);
-    }
-    return stl_array_finish(out, view, rc, err);
+    if (axis == 1 && array->sequences)
+        return stl_spanned_refuse(array, "an integer index", err);
+    slice.axis -= array->sequences != NULL;
+    return stl_view_by_editing(out, array, drop_axis, &slice, err);
 }
 
-static int pick_member(stl_array *view, const char *name, stl_error *err)
+/* Keeps the member of a record that has the name `arguments`. A member that is itself an array adds
+ * its axes to the shape. */
+static int pick_member(stl_array *view, const void *arguments, stl_error *err)
 {
+    const char *name = arguments;
     if (stl_array_dtype(view) != STL_RECORD)
         return stl_fail_value(err, "there is no field %s: the dtype is %s, which has no fields",
                               QUOTED(name), stl_dtype_name(stl_array_dtype(view)));
@@ -154,7 +199,5 @@ static int pick_member(stl_array *view, const char *name, stl_error *err)
 
 int stl_array_member(stl_array **out, const stl_array *array, const char *name, stl_error *err)
 {
-    stl_array *view;
-    int rc = stl_array_copy(&view, array, err);
-    return rc < 0 ? rc : stl_array_finish(out, view, pick_member(view, name, err), err);
+    return stl_view_by_editing(out, array, pick_member, name, err);
 }

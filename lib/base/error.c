@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-static void describe(stl_error *err, stl_error_kind kind, int errno_value, const char *format,
-                     va_list arguments) STL_PRINTF(4, 0);
+static void fill_error(stl_error *err, stl_error_kind kind, int errno_value, const char *format,
+                       va_list arguments) STL_PRINTF(4, 0);
 
-static void describe(stl_error *err, stl_error_kind kind, int errno_value, const char *format,
-                     va_list arguments)
+static void fill_error(stl_error *err, stl_error_kind kind, int errno_value, const char *format,
+                       va_list arguments)
 {
     err->code = -errno_value;
     err->kind = kind;
@@ -21,7 +21,7 @@ void stl_error_set(stl_error *err, stl_error_kind kind, int errno_value, const c
         return;
     va_list arguments;
     va_start(arguments, format);
-    describe(err, kind, errno_value, format, arguments);
+    fill_error(err, kind, errno_value, format, arguments);
     va_end(arguments);
 }
 
@@ -29,19 +29,21 @@ int stl_fail_errno(stl_error *err, int errno_value, const char *format, ...)
 {
     if (errno_value <= 0)
         errno_value = EIO;
+    /* Report a timeout as EIO, because -ETIMEDOUT from stl_loader_next means "try again". */
+    const int code = errno_value == ETIMEDOUT ? EIO : errno_value;
     if (!err)
-        return -errno_value;
+        return -code;
     va_list arguments;
     va_start(arguments, format);
-    describe(err, errno_value == ENOMEM ? STL_ERROR_MEMORY : STL_ERROR_IO, errno_value, format,
-             arguments);
+    fill_error(err, errno_value == ENOMEM ? STL_ERROR_MEMORY : STL_ERROR_IO, code, format,
+               arguments);
     va_end(arguments);
 
-    char words[128];
+    char system_text[128];
     size_t used = strlen(err->message);
     snprintf(err->message + used, sizeof err->message - used, ": %s",
-             strerror_r(errno_value, words, sizeof words));
-    return -errno_value;
+             strerror_r(errno_value, system_text, sizeof system_text));
+    return -code;
 }
 
 int stl_fail_again(stl_error *err, const stl_error *stored)

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/sized.h"
 
+/* More than any memory holds, and small enough that sizes computed from it cannot overflow. */
 #define MOST_IDS (UINT64_C(1) << 48)
 
 int stl_ids_describe(stl_buffer *ids, const stl_buffer *given, stl_error *err)
@@ -33,7 +34,7 @@ int stl_ids_widen(uint64_t *out, const void *in, uint64_t count, stl_dtype dtype
 {
     if (dtype == STL_INT64 && count)
         memmove(out, in, count * sizeof *out);
-    /* Backwards, so that none is overwritten before it is read. */
+    /* Convert int32 from the end, because `out` may be `in` and each id grows to twice its size. */
     for (uint64_t i = dtype == STL_INT32 ? count : 0; i-- > 0;) {
         int32_t id;
         memcpy(&id, (const char *)in + i * sizeof id, sizeof id);

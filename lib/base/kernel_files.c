@@ -12,20 +12,25 @@ FILE *stl_open_in(const char *folder, const char *name)
     return fopen(path, "re");
 }
 
-uint64_t stl_read_number(const char *folder, const char *name, const char *key, uint64_t otherwise)
+bool stl_read_line(const char *folder, const char *name, const char *key,
+                   char line[STL_KERNEL_LINE_BYTES])
 {
     FILE *file = stl_open_in(folder, name);
     if (!file)
-        return otherwise;
-    char line[256];
-    while (fgets(line, sizeof line, file))
-        if (!strncmp(line, key, strlen(key))) {
-            char *end;
-            uint64_t number = strtoull(line + strlen(key), &end, 10);
-            if (end > line + strlen(key))
-                otherwise = number;
-            break;
-        }
+        return false;
+    bool found = false;
+    while (!found && fgets(line, STL_KERNEL_LINE_BYTES, file))
+        found = !strncmp(line, key, strlen(key));
     fclose(file);
-    return otherwise;
+    return found;
+}
+
+uint64_t stl_read_number(const char *folder, const char *name, const char *key, uint64_t otherwise)
+{
+    char line[STL_KERNEL_LINE_BYTES], *end;
+    if (!stl_read_line(folder, name, key, line))
+        return otherwise;
+    const char *digits = line + strlen(key);
+    const uint64_t number = strtoull(digits, &end, 10);
+    return end > digits ? number : otherwise;
 }

@@ -11,6 +11,8 @@
 
 #define STL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+__extension__ typedef unsigned __int128 stl_uint128;
+
 /* These two return false on overflow. */
 static inline bool stl_add(uint64_t a, uint64_t b, uint64_t *sum)
 {
@@ -22,7 +24,8 @@ static inline bool stl_mul(uint64_t a, uint64_t b, uint64_t *product)
     return !__builtin_mul_overflow(a, b, product);
 }
 
-/* These three stop at the ends of the range: for estimates and limits. */
+/* These three give UINT64_MAX or 0 where the result would overflow. They suit estimates and limits.
+ */
 static inline uint64_t stl_add_capped(uint64_t a, uint64_t b)
 {
     uint64_t sum;
@@ -50,12 +53,13 @@ static inline uint64_t stl_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-/* As qsort wants it. */
+/* Returns -1, 0 or 1 if `a` is below, equal to or above `b`, as qsort expects. */
 static inline int stl_compare(uint64_t a, uint64_t b)
 {
     return (a > b) - (a < b);
 }
 
+/* If `low` is above `high`, the result is `low`. */
 static inline uint64_t stl_clamp(uint64_t value, uint64_t low, uint64_t high)
 {
     return stl_max(low, stl_min(value, high));
@@ -66,7 +70,14 @@ static inline uint64_t stl_div_up(uint64_t a, uint64_t b)
     return a / b + (a % b != 0);
 }
 
-/* `alignment` is a power of two. */
+/* `value` times `fraction` / 2^64, rounded down. A random `fraction` gives a number below `value`.
+ */
+static inline uint64_t stl_scale(uint64_t fraction, uint64_t value)
+{
+    return (uint64_t)((stl_uint128)fraction * value >> 64);
+}
+
+/* These two round to a multiple of `alignment`, which is a power of two. */
 static inline uint64_t stl_align_down(uint64_t value, uint64_t alignment)
 {
     return value & ~(alignment - 1);
@@ -77,7 +88,7 @@ static inline uint64_t stl_align_up(uint64_t value, uint64_t alignment)
     return stl_align_down(stl_add_capped(value, alignment - 1), alignment);
 }
 
-/* At least 1. */
+/* The greatest common divisor. That of 0 and 0 is 1 here, so that callers can divide by it. */
 static inline uint64_t stl_gcd(uint64_t a, uint64_t b)
 {
     while (b) {
@@ -88,8 +99,8 @@ static inline uint64_t stl_gcd(uint64_t a, uint64_t b)
     return a ? a : 1;
 }
 
-/* The product of `count` lengths. Returns false if that of the nonzero ones passes INT64_MAX, so
- * that every partial product of an accepted shape fits too. */
+/* Multiplies the `count` lengths of a shape. Returns false if the product of those that are not 0
+ * exceeds INT64_MAX. So even in an empty shape that is accepted, no stride can overflow. */
 static inline bool stl_product(const uint64_t *lengths, uint32_t count, uint64_t *product)
 {
     uint64_t nonzero = 1;
@@ -102,7 +113,8 @@ static inline bool stl_product(const uint64_t *lengths, uint32_t count, uint64_t
     return nonzero <= INT64_MAX;
 }
 
-/* The new size of a buffer that is too small. It grows by half, as freeing one stalls the GPU. */
+/* The new size for a buffer of `present` bytes that is too small. It grows by at least half so that
+ * it is replaced rarely, because freeing GPU or pinned memory stalls the GPU. */
 static inline uint64_t stl_regrown(uint64_t present, uint64_t needed)
 {
     return stl_align_up(stl_max(needed, present + present / 2), 64 * STL_KIB);

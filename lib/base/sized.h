@@ -5,18 +5,18 @@
 
 #include "stloader.h"
 
-/* Copies a caller's struct (NULL for all defaults) into ours. Members that the caller lacks become
- * zero; members that we lack must be zero. */
-int stl_sized_read(void *ours, size_t our_size, const void *theirs, const char *type_name,
-                   stl_error *err);
+/* Copies a caller's struct (NULL for all defaults) into the library's. Members that the caller's
+ * lacks become zero. Fails if the caller has set a member that the library's lacks. */
+int stl_sized_read(void *library_struct, size_t library_size, const void *caller_struct,
+                   const char *type_name, stl_error *err);
 
-/* Copies ours into as much of the caller's struct as it has. */
-int stl_sized_write(void *theirs, const void *ours, size_t our_size, const char *type_name,
-                    stl_error *err);
+/* Copies the library's struct into the caller's, as far as the caller's `size` reaches. */
+int stl_sized_write(void *caller_struct, const void *library_struct, size_t library_size,
+                    const char *type_name, stl_error *err);
 
-#define STL_READ_SIZED(type, ours, theirs, err)                                                    \
-    stl_sized_read(ours, sizeof(type), theirs, #type, err)
-#define STL_WRITE_SIZED(type, theirs, ours, err)                                                   \
-    stl_sized_write(theirs, ours, sizeof(type), #type, err)
+#define STL_READ_SIZED(type, library_struct, caller_struct, err)                                   \
+    stl_sized_read(library_struct, sizeof(type), caller_struct, #type, err)
+#define STL_WRITE_SIZED(type, caller_struct, library_struct, err)                                  \
+    stl_sized_write(caller_struct, library_struct, sizeof(type), #type, err)
 
 #endif

@@ -1,16 +1,17 @@
+/* The clock, threads, and the check for use in a forked child. */
 #include "base/system.h"
 
 #include <fenv.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/math.h"
 
-#define HUGE_PAGE (2 * STL_MIB)
+/* The usual 8 MiB would let a pool of threads use up the address space that `ulimit -v` allows. */
+#define THREAD_STACK_BYTES (2 * STL_MIB)
 
 uint64_t stl_now_ns(void)
 {
@@ -19,7 +20,8 @@ uint64_t stl_now_ns(void)
     return stl_time_ns(now);
 }
 
-struct errand {
+/* What stl_thread_start passes to the new thread, which frees it. */
+struct thread_start {
     const char *name;
     void (*run)(void *);
     void *argument;
@@ -27,31 +29,45 @@ struct errand {
 
 static void *thread_main(void *argument)
 {
-    const struct errand errand = *(struct errand *)argument;
-    free(argument);
-    pthread_setname_np(pthread_self(), errand.name);
-    /* A thread inherits its maker's mode, and frameworks flush subnormals to zero. */
+    struct thread_start *start = argument;
+    pthread_setname_np(pthread_self(), start->name);
+    /* Reset the floating-point mode. A thread inherits its creator's, and frameworks set that to
+     * flush subnormal numbers to zero, which would change converted values. */
     fesetenv(FE_DFL_ENV);
-    errand.run(errand.argument);
+    start->run(start->argument);
+    /* Free this last. A thread's first use of the heap makes glibc reserve 64 MiB of address space
+     * for it, and many of our threads need no heap. */
+    free(start);
     return NULL;
+}
+
+/* Creates the thread with all signals blocked, so that they go to the program's own threads.
+ * Returns 0 or an errno. */
+static int create_thread(pthread_t *thread, struct thread_start *start)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    sigset_t all_signals, previous_mask;
+    sigfillset(&all_signals);
+    pthread_sigmask(SIG_SETMASK, &all_signals, &previous_mask);
+    const int failure = pthread_create(thread, &attributes, thread_main, start);
+    pthread_sigmask(SIG_SETMASK, &previous_mask, NULL);
+    pthread_attr_destroy(&attributes);
+    return failure;
 }
 
 int stl_thread_start(pthread_t *thread, const char *name, void (*run)(void *), void *argument,
                      stl_error *err)
 {
-    struct errand *errand = malloc(sizeof *errand);
-    if (!errand)
+    struct thread_start *start = malloc(sizeof *start);
+    if (!start)
         return stl_fail_memory(err);
-    *errand = (struct errand){name, run, argument};
-
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(thread, NULL, thread_main, errand);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    *start = (struct thread_start){name, run, argument};
+    const int failure = create_thread(thread, start);
     if (!failure)
         return 0;
-    free(errand);
+    free(start);
     return stl_fail_errno(err, failure, "cannot start the thread %s", name);
 }
 
@@ -71,38 +87,12 @@ void stl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t d
     pthread_cond_timedwait(cond, lock, &deadline);
 }
 
-int stl_check_process(pid_t maker, const char *object, stl_error *err)
+int stl_check_process(pid_t creator, const char *object, stl_error *err)
 {
-    if (getpid() == maker)
+    if (getpid() == creator)
         return 0;
     return stl_fail(err, STL_ERROR_STATE, ECHILD,
                     "this %s belongs to process %ld, and cannot be used in a forked child: "
                     "make a new one there",
-                    object, (long)maker);
-}
-
-int stl_pages_map(void **out, uint64_t bytes, stl_error *err)
-{
-    const uint64_t length = stl_align_up(stl_max(bytes, 1), STL_PAGES_ALIGNMENT);
-    const uint64_t alignment = length >= HUGE_PAGE ? HUGE_PAGE : STL_PAGES_ALIGNMENT;
-    uint8_t *mapped = mmap(NULL, stl_add_capped(length, alignment), PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED)
-        return stl_fail_errno(err, errno, "cannot allocate %s of host memory", BYTES(bytes));
-    const uint64_t lead = stl_align_up((uintptr_t)mapped, alignment) - (uintptr_t)mapped;
-    if (lead)
-        munmap(mapped, lead);
-    munmap(mapped + lead + length, alignment - lead);
-
-    madvise(mapped + lead, length, MADV_HUGEPAGE);
-    /* After a fork, copy-on-write would move a page from under a read or the GPU. */
-    madvise(mapped + lead, length, MADV_DONTFORK);
-    *out = mapped + lead;
-    return 0;
-}
-
-void stl_pages_unmap(void *pages, uint64_t bytes)
-{
-    if (pages)
-        munmap(pages, stl_align_up(stl_max(bytes, 1), STL_PAGES_ALIGNMENT));
+                    object, (long)creator);
 }

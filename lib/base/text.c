@@ -1,4 +1,4 @@
-/* Text to and from people: quoting, byte counts, shapes. */
+/* Formats paths, sizes and shapes for messages, and parses sizes such as "4GiB". */
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -28,26 +28,29 @@ static size_t utf8_length(const unsigned char *s)
 
 #define ESCAPE_BYTES 8
 
-/* Spells the character at `*text` for a JSON string, and steps past it. */
-static size_t escape_next(const char **text, char spelled[ESCAPE_BYTES])
+/* Writes the character at `*text` as it would stand in a JSON string, moves `*text` past it, and
+ * returns the length written. Control characters are escaped, so that a file's name cannot steer a
+ * terminal. A byte that is not UTF-8 becomes \udcXX, as in Python's file names. */
+static size_t escape_next_character(const char **text, char escaped[ESCAPE_BYTES])
 {
     const unsigned char *s = (const unsigned char *)*text;
     size_t length = utf8_length(s);
     *text += length ? length : 1;
     if (!length)
-        return (size_t)snprintf(spelled, ESCAPE_BYTES, "\\udc%02x", s[0]);
+        return (size_t)snprintf(escaped, ESCAPE_BYTES, "\\udc%02x", s[0]);
     if (s[0] == '"' || s[0] == '\\' || s[0] == '\n' || s[0] == '\t')
-        return (size_t)snprintf(spelled, ESCAPE_BYTES, "\\%c",
+        return (size_t)snprintf(escaped, ESCAPE_BYTES, "\\%c",
                                 s[0] == '\n'   ? 'n'
                                 : s[0] == '\t' ? 't'
                                                : s[0]);
     bool c1_control = s[0] == 0xc2 && s[1] < 0xa0;
     if (s[0] < 0x20 || s[0] == 0x7f || c1_control)
-        return (size_t)snprintf(spelled, ESCAPE_BYTES, "\\u%04x", s[length - 1]);
-    memcpy(spelled, s, length);
+        return (size_t)snprintf(escaped, ESCAPE_BYTES, "\\u%04x", s[length - 1]);
+    memcpy(escaped, s, length);
     return length;
 }
 
+/* Appends a piece if all of it fits. `*used` grows either way, so it ends as the length needed. */
 static void append(char *out, size_t capacity, size_t *used, const char *piece, size_t length)
 {
     if (*used + length < capacity) {
@@ -60,13 +63,13 @@ static void append(char *out, size_t capacity, size_t *used, const char *piece, 
 size_t stl_quote(char *out, size_t capacity, const char *text)
 {
     size_t used = 0;
-    char spelled[ESCAPE_BYTES];
+    char escaped[ESCAPE_BYTES];
     if (capacity)
         out[0] = '\0';
     append(out, capacity, &used, "\"", 1);
     while (text && *text) {
-        size_t length = escape_next(&text, spelled);
-        append(out, capacity, &used, spelled, length);
+        size_t length = escape_next_character(&text, escaped);
+        append(out, capacity, &used, escaped, length);
     }
     append(out, capacity, &used, "\"", 1);
     return used;
@@ -79,14 +82,16 @@ struct stl_phrase stl_phrase_quote(const char *text)
     if (whole < sizeof phrase.text)
         return phrase;
 
+    /* It is too long. Keep the opening quote and about `keep` bytes of each end, with "..."
+     * between. */
     const size_t keep = sizeof phrase.text / 2 - 2 * (size_t)ESCAPE_BYTES;
     size_t used = 1;
     bool elided = false;
-    char spelled[ESCAPE_BYTES];
+    char escaped[ESCAPE_BYTES];
     for (size_t at = 1; *text;) {
-        size_t length = escape_next(&text, spelled);
+        size_t length = escape_next_character(&text, escaped);
         if (at < keep || at >= whole - keep) {
-            append(phrase.text, sizeof phrase.text, &used, spelled, length);
+            append(phrase.text, sizeof phrase.text, &used, escaped, length);
         } else if (!elided) {
             append(phrase.text, sizeof phrase.text, &used, "...", 3);
             elided = true;
@@ -106,7 +111,7 @@ struct stl_phrase stl_phrase_bytes(uint64_t bytes)
         return phrase;
     }
     size_t unit = 0;
-    /* Rounded up, so that a size quoted as needed is enough. */
+    /* Round up, so that a user who gives the size that a message asks for gives enough. */
     for (; bytes >= STL_MIB; bytes = stl_div_up(bytes, 1024))
         unit++;
     uint64_t tenths = stl_div_up(bytes * 10, 1024);
@@ -121,20 +126,24 @@ struct stl_phrase stl_phrase_shape(const uint64_t *shape, uint32_t rank)
     size_t used = 1;
     for (uint32_t i = 0; i < rank; i++) {
         char length[32];
-        int written = snprintf(length, sizeof length, "%s%" PRIu64, i ? ", " : "", shape[i]);
+        const int written =
+            shape[i] == STL_ANY_LENGTH && i == 1
+                ? snprintf(length, sizeof length, ", None")
+                : snprintf(length, sizeof length, "%s%" PRIu64, i ? ", " : "", shape[i]);
         append(phrase.text, sizeof phrase.text, &used, length, (size_t)written);
     }
     append(phrase.text, sizeof phrase.text, &used, rank == 1 ? ",)" : ")", rank == 1 ? 2 : 1);
     return phrase;
 }
 
-/* The bytes that a unit such as "", "B", "k", "MiB" or "GB" stands for, or 0. */
+/* The bytes that a unit such as "", "B", "k", "MiB" or "GB" stands for, or 0 if it is no
+ * unit. "GB" is a power of 1000, and "G" and "GiB" are powers of 1024. */
 static uint64_t unit_bytes(const char *unit)
 {
     static const char prefixes[] = "kmgtp";
     if (!*unit || !strcasecmp(unit, "b"))
         return 1;
-    const char *prefix = strchr(prefixes, unit[0] | 0x20);
+    const char *prefix = strchr(prefixes, unit[0] | 0x20); /* in lower case */
     bool decimal = !strcasecmp(unit + 1, "b");
     if (!prefix || !(decimal || !unit[1] || !strcasecmp(unit + 1, "ib")))
         return 0;
@@ -146,7 +155,8 @@ static uint64_t unit_bytes(const char *unit)
 
 int stl_parse_bytes(const char *text, uint64_t *bytes, stl_error *err)
 {
-    /* By hand, because strtod follows the locale and accepts signs, "inf" and hexadecimal. */
+    /* Parse the number by hand, because strtod follows the locale and accepts signs, "inf" and
+     * hexadecimal. */
     const char *s = text ? text + strspn(text, " ") : "";
     uint64_t whole = 0;
     bool fits = true;

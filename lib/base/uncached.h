@@ -1,5 +1,5 @@
-/* Copies that write around the cache, which spares reading each line before it is written. On other
- * processors than x86 they are plain copies. */
+/* Copies with non-temporal stores, which bypass the CPU's cache. An ordinary store first reads the
+ * cache line that it will overwrite, and these do not. They are plain copies except on x86. */
 #ifndef STL_BASE_UNCACHED_H
 #define STL_BASE_UNCACHED_H
 
@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 #endif
 
-/* Addresses and lengths are multiples of this. */
+/* Both addresses and the length of a copy must be multiples of this. */
 #define STL_UNCACHED_UNIT 16
 
 static inline void stl_copy_uncached(uint8_t *to, const uint8_t *from, uint64_t bytes)
@@ -23,7 +23,7 @@ static inline void stl_copy_uncached(uint8_t *to, const uint8_t *from, uint64_t 
 #endif
 }
 
-/* No lock orders such copies until their thread has called this. */
+/* Makes this thread's copies visible to other threads and devices. Unlocking a mutex does not. */
 static inline void stl_finish_uncached(void)
 {
 #ifdef __SSE2__

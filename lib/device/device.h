@@ -1,26 +1,27 @@
-/* The seam between the pipeline and where batches are made: a GPU, or the CPU. On the CPU, streams
- * and events are NULL and every call has finished when it returns.
+/* A device is where batches are made: a GPU, or the CPU. Both offer the same table of calls, so the
+ * rest of the library is the same for both. On the CPU, streams and events are NULL, and every call
+ * has finished its work when it returns.
  *
- * Every call on a device stands between its enter and leave. Pinned memory has the same address on
- * the host and on the device. */
+ * Make every call on a device between its `enter` and its `leave`. Pinned memory is host memory
+ * that the device can read and write. It has the same address on both. */
 #ifndef STL_DEVICE_DEVICE_H
 #define STL_DEVICE_DEVICE_H
 
 #include <stdatomic.h>
 
 #include "gather.h"
+#include "look_ahead.h"
+#include "spans.h"
+#include "table_kernels.h"
 
 /* Each kernel's number, its name on the GPU, the function that does its work on the CPU, and the
  * struct that both take. */
 #define STL_KERNEL_LIST(X)                                                                         \
     X(STL_KERNEL_GATHER, stl_gather, stl_host_gather, stl_gather_launch)                           \
-    X(STL_KERNEL_TABLE_CLAIM, stl_table_claim_ids, stl_host_table_claim, stl_table_call)           \
-    X(STL_KERNEL_TABLE_GATHER, stl_table_gather_rows, stl_host_table_gather, stl_table_call)       \
-    X(STL_KERNEL_TABLE_SCATTER, stl_table_scatter_rows, stl_host_table_scatter, stl_table_call)    \
-    X(STL_KERNEL_TABLE_COUNT, stl_table_count_ids, stl_host_table_count, stl_table_sort)           \
-    X(STL_KERNEL_TABLE_SORT, stl_table_sort_ids, stl_host_table_sort, stl_table_sort)              \
-    X(STL_KERNEL_TABLE_SUM, stl_table_sum_repeats, stl_host_table_sum, stl_table_call)             \
-    X(STL_KERNEL_TABLE_ADD, stl_table_add_rows, stl_host_table_add, stl_table_call)
+    X(STL_KERNEL_MOVE_SPANS, stl_move_spans, stl_host_move_spans, stl_span_launch)                 \
+    X(STL_KERNEL_FIND_ROWS, stl_find_rows, stl_host_find_rows, stl_look_ahead_job)                 \
+    X(STL_KERNEL_SORT_ROWS, stl_sort_rows, stl_host_sort_rows, stl_look_ahead_job)                 \
+    STL_TABLE_KERNEL_LIST(X)
 
 enum stl_kernel {
 #define STL_KERNEL_NUMBER(number, name, on_host, argument) number,
@@ -31,32 +32,44 @@ enum stl_kernel {
 
 struct stl_device;
 
-/* What enter changed on the calling thread. */
+/* What `enter` changed on the calling thread, so that `leave` can change it back. */
 struct stl_scope {
-    bool pushed;
-    int capture_mode;
+    bool pushed;      /* it made the GPU's context current */
+    int capture_mode; /* the thread's earlier mode */
 };
 
 struct stl_device_ops {
+    /* Makes the device current on the calling thread, until `leave`. */
     int (*enter)(struct stl_device *, struct stl_scope *scope, stl_error *err);
     void (*leave)(struct stl_device *, const struct stl_scope *scope);
     void (*close)(struct stl_device *);
+    /* Waits for the work queued so far on all streams. It spoils any capture of a CUDA graph. */
+    int (*finish_all_streams)(struct stl_device *, stl_error *err);
 
-    /* Zeroed host memory, as from stl_pages_map. Freeing either kind may stall the GPU. */
+    /* `pin` gives zeroed, aligned pinned memory, and `allocate` gives the device's own. Freeing
+     * either may wait for the GPU. */
     int (*pin)(struct stl_device *, void **out, uint64_t bytes, stl_error *err);
     void (*unpin)(struct stl_device *, void *memory, uint64_t bytes);
+    /* Pins whole pages that the caller has mapped, and undoes that before they are unmapped. Fails
+     * with -ENOTSUP on a GPU that would see them at another address. */
+    int (*pin_existing)(struct stl_device *, void *memory, uint64_t bytes, stl_error *err);
+    void (*unpin_existing)(struct stl_device *, void *memory);
     int (*allocate)(struct stl_device *, void **out, uint64_t bytes, stl_error *err);
     void (*free)(struct stl_device *, void *memory);
-    /* In any direction. */
+    /* The bytes of the device's own memory that are free now, and in all; 0 on the CPU. */
+    int (*count_memory)(struct stl_device *, uint64_t *free_bytes, uint64_t *total_bytes,
+                        stl_error *err);
+    /* Queues a copy. Each side may be on the host or on the device. */
     int (*copy)(struct stl_device *, void *to, const void *from, uint64_t bytes, void *stream,
                 stl_error *err);
     int (*zero)(struct stl_device *, void *memory, uint64_t bytes, void *stream, stl_error *err);
 
+    /* A call named `finish` makes the host wait. One named `wait` makes a stream wait. */
     int (*stream_create)(struct stl_device *, void **out, stl_error *err);
     void (*stream_destroy)(struct stl_device *, void *stream);
     int (*stream_finish)(struct stl_device *, void *stream, stl_error *err);
     int (*stream_wait)(struct stl_device *, void *stream, void *event, stl_error *err);
-    /* Holds the stream until the host has raised a count in pinned memory to `least`. */
+    /* Makes the stream wait until the host has raised a count in pinned memory to `least`. */
     int (*stream_wait_count)(struct stl_device *, void *stream, _Atomic uint32_t *count,
                              uint32_t least, stl_error *err);
     /* Whether work on the stream would go into a CUDA graph, or spoil one. */
@@ -70,7 +83,7 @@ struct stl_device_ops {
     int (*event_finish)(struct stl_device *, void *event, stl_error *err);
     uint64_t (*event_interval_ns)(struct stl_device *, void *from, void *to);
 
-    /* Runs a function in the stream's order. It may make no call on a device. */
+    /* Runs a function on the host, after the stream's earlier work. It may make no device call. */
     int (*call)(struct stl_device *, void (*function)(void *), void *argument, void *stream,
                 stl_error *err);
     /* Runs a kernel on a grid of `blocks` by `jobs`. `argument` is the one struct that it takes. */
@@ -89,7 +102,7 @@ struct stl_device {
 /* `number` is the GPU's index plus one, or 0 for the current one. */
 int stl_device_open(struct stl_device **out, stl_device_kind kind, uint32_t number, stl_error *err);
 struct stl_device *stl_device_retain(struct stl_device *device);
-/* Called outside enter and leave. */
+/* Closes the device with its last reference. Call it outside enter and leave. */
 void stl_device_release(struct stl_device *device);
 
 /* Refuses values that name no device. */
@@ -99,18 +112,18 @@ int stl_device_check(uint32_t kind, uint32_t number, stl_error *err);
 int stl_device_copy_now(struct stl_device *device, void *to, const void *from, uint64_t bytes,
                         void *stream, stl_error *err);
 
-/* Memory on a device, for one use after another. */
+/* Working memory on a device, which one call after another reuses. A zeroed struct has none. */
 struct stl_scratch {
     uint8_t *memory;
     uint64_t bytes;
 };
 
-/* Replaces scratch that is too small, once the event `idle` has happened. */
+/* Grows the scratch to at least `bytes`. If it must, it first waits for the event `idle`. */
 int stl_scratch_reserve(struct stl_scratch *scratch, struct stl_device *device, uint64_t bytes,
                         void *idle, stl_error *err);
 
 /* Waits until nothing queued on a stream can still touch memory that is about to be reused. */
-void stl_device_settle(struct stl_device *device, void *stream);
+void stl_device_drain_stream(struct stl_device *device, void *stream);
 
 int stl_cpu_open(struct stl_device **out, stl_error *err);
 int stl_cuda_open(struct stl_device **out, uint32_t number, stl_error *err);

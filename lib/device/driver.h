@@ -6,6 +6,7 @@
 
 #include "stloader.h"
 
+/* The values of cuda.h's constants, under shorter names. */
 enum {
     CUDA_OUT_OF_MEMORY = 2,
     CUDA_NOT_READY = 600,
@@ -13,6 +14,7 @@ enum {
     CUDA_ATTRIBUTE_MULTIPROCESSORS = 16,
     CUDA_ATTRIBUTE_UNIFIED_ADDRESSING = 41,
     CUDA_ATTRIBUTE_HOST_POINTER_FOR_REGISTERED = 91,
+    CUDA_ATTRIBUTE_HOST_NUMA_ID = 134,
     CUDA_FUNCTION_MAX_THREADS = 0,
 
     CUDA_HOST_PORTABLE = 1,
@@ -37,6 +39,7 @@ enum {
     X(cuCtxGetDevice, (int *device))                                                               \
     X(cuCtxPushCurrent_v2, (void *context))                                                        \
     X(cuCtxPopCurrent_v2, (void **context))                                                        \
+    X(cuCtxSynchronize, (void))                                                                    \
     X(cuCtxGetStreamPriorityRange, (int *least, int *greatest))                                    \
     X(cuThreadExchangeStreamCaptureMode, (int *mode))                                              \
     X(cuModuleLoadData, (void **module, const void *image))                                        \
@@ -48,6 +51,7 @@ enum {
                        unsigned shared_bytes, void *stream, void **arguments, void **extra))       \
     X(cuLaunchHostFunc, (void *stream, void (*function)(void *), void *argument))                  \
     X(cuMemAlloc_v2, (void **memory, size_t bytes))                                                \
+    X(cuMemGetInfo_v2, (size_t * free_bytes, size_t * total_bytes))                                \
     X(cuMemFree_v2, (void *memory))                                                                \
     X(cuMemHostAlloc, (void **memory, size_t bytes, unsigned flags))                               \
     X(cuMemFreeHost, (void *memory))                                                               \
@@ -77,7 +81,7 @@ struct stl_driver {
 /* Loads and initialises the driver, and returns the number of GPUs, which is at least 1. */
 int stl_driver_load(const struct stl_driver **out, stl_error *err);
 
-/* Returns 0 for a result of 0, and otherwise describes the failure to do `what`. */
+/* Turns a driver call's result into 0, or into an error that says "cannot `what`" and why. */
 int stl_driver_check(const struct stl_driver *driver, int result, const char *what, stl_error *err);
 
 /* The kernels as a fat binary, and the CUDA release that built them, which is "" without any. */

@@ -1,13 +1,16 @@
-/* What every format's tensors must satisfy: the caller's options, the file's size, the limits. */
+/* The checks that all formats share: a tensor must agree with the caller's options, and fit its
+ * file. */
 #include "format/bounds.h"
 #include "format/format.h"
 
-static int check_request(const struct stl_tensor *tensor, const char *label,
-                         const struct stl_request *request, stl_error *err)
+/* Fails if the caller's dtype, row_shape or rows contradict the header. */
+static int check_options_agree(const struct stl_tensor *tensor, const char *label,
+                               const struct stl_open_request *request, stl_error *err)
 {
-    const struct stl_layout *layout = &tensor->layout;
+    const struct stl_tensor_layout *layout = &tensor->layout;
     const stl_open_options *options = &request->options;
-    if (request->type.dtype && !stl_type_same_layout(&request->type, &tensor->type))
+    if (request->type.dtype && !options->dtype_only_if_raw &&
+        !stl_type_same_layout(&request->type, &tensor->type))
         return stl_fail_value(
             err,
             "%s holds %s, but the dtype given is %s%s: leave out `dtype`, and "
@@ -28,8 +31,9 @@ static int check_request(const struct stl_tensor *tensor, const char *label,
     return 0;
 }
 
-/* With at most one axis longer than 1, or with no element, both orders are the same bytes. */
-static bool order_matters(const struct stl_layout *layout)
+/* Whether column-major and row-major order differ for this shape. They do not if at most one axis
+ * is longer than 1, or if there is no element. */
+static bool order_changes_bytes(const struct stl_tensor_layout *layout)
 {
     uint32_t long_axes = 0;
     for (uint32_t axis = 0; axis < layout->rank; axis++) {
@@ -40,7 +44,9 @@ static bool order_matters(const struct stl_layout *layout)
     return long_axes > 1;
 }
 
-static uint64_t span(const struct stl_layout *layout, uint64_t rows, uint64_t row_bytes)
+/* The bytes from the start of the first row to the end of row `rows` - 1. */
+static uint64_t bytes_spanned(const struct stl_tensor_layout *layout, uint64_t rows,
+                              uint64_t row_bytes)
 {
     if (!rows)
         return 0;
@@ -48,78 +54,98 @@ static uint64_t span(const struct stl_layout *layout, uint64_t rows, uint64_t ro
     return stl_add_capped(stl_mul_capped(rows - 1, stride), row_bytes);
 }
 
-static int check_size(struct stl_tensor *tensor, struct stl_stream *stream, bool has_rows,
+int stl_scan_expect_end(struct stl_scan *scan, uint64_t end, stl_error *err)
+{
+    const struct stl_file_region *region = &scan->input.region;
+    const int rc = stl_input_expect(&scan->input, end, true, err);
+    if (rc < 0 || !region->measured || region->bytes == end)
+        return rc;
+    return stl_warn(&scan->warnings, err,
+                    "%s has %" PRIu64 " bytes after the data that its header describes, and they "
+                    "will not be read, as happens when arrays are appended to one file: save each "
+                    "array to a file of its own, or give `rows` if that is meant",
+                    scan->label.text, region->bytes - end);
+}
+
+/* Sets tensor->bytes, and checks the size that the header implies against that of the input. */
+static int check_size(struct stl_scan *scan, struct stl_input *input, struct stl_tensor *tensor,
                       stl_error *err)
 {
-    const struct stl_layout *layout = &tensor->layout;
+    const bool has_rows = scan->request->has_rows;
+    const struct stl_tensor_layout *layout = &tensor->layout;
     uint64_t elements;
     bool fits = stl_product(layout->shape, layout->rank, &elements);
     stl_product(layout->shape + 1, layout->rank - 1, &elements);
     uint64_t row_bytes = stl_mul_capped(elements, tensor->type.bytes);
-    uint64_t whole = stl_add_capped(layout->offset, span(layout, layout->shape[0], row_bytes));
-    if (!fits || row_bytes > INT64_MAX || whole > INT64_MAX)
-        return stl_fail_value(err, "%s: the shape %s is too large for any file", stream->label,
+    uint64_t stated_end =
+        stl_add_capped(layout->offset, bytes_spanned(layout, layout->shape[0], row_bytes));
+    if (!fits || row_bytes > INT64_MAX || stated_end > INT64_MAX)
+        return stl_fail_value(err, "%s: the shape %s is too large for any file", input->label,
                               SHAPE(layout->shape, layout->rank));
 
-    tensor->bytes = span(layout, tensor->rows, row_bytes);
-    /* A file that `rows` explains may be shorter than its header says, unless it is column-major.
-     */
-    const uint64_t end = layout->column_major ? whole : layout->offset + tensor->bytes;
-    const bool exactly = tensor->fills_file && !has_rows;
-    int rc = tensor->key ? stl_stream_require(stream, end, err)
-                         : stl_stream_expect(stream, end, exactly, err);
-    if (rc == 0 && exactly && stream->extent.measured && stream->extent.bytes > whole)
-        return stl_fail_value(
-            err,
-            "%s has %" PRIu64 " bytes, but its header's shape %s of %s needs only "
-            "%" PRIu64 ": check the format, or give `rows` to ignore the rest",
-            stream->label, stream->extent.bytes, SHAPE(layout->shape, layout->rank),
-            stl_dtype_name(tensor->type.dtype), whole);
+    tensor->bytes = bytes_spanned(layout, tensor->rows, row_bytes);
+    /* With `rows`, the file need only hold those rows. A column-major file must still be complete,
+     * because every row has elements near its end. */
+    const uint64_t end = layout->column_major ? stated_end : layout->offset + tensor->bytes;
+    const bool must_end_there = tensor->must_fill_file && !has_rows;
+    if (tensor->key)
+        return stl_input_require(input, end, err);
+    if (!has_rows && !must_end_there)
+        return stl_scan_expect_end(scan, end, err);
+    const int rc = stl_input_expect(input, end, must_end_there, err);
+    if (rc == 0 && must_end_there && input->region.measured && input->region.bytes > stated_end)
+        return stl_fail_value(err,
+                              "%s has %" PRIu64
+                              " bytes, but its header's shape %s of %s needs only "
+                              "%" PRIu64 ": check the format, or give `rows` to ignore the rest",
+                              input->label, input->region.bytes, SHAPE(layout->shape, layout->rank),
+                              stl_dtype_name(tensor->type.dtype), stated_end);
     return rc;
 }
 
-int stl_tensor_check(struct stl_tensor *tensor, struct stl_stream *stream,
-                     const struct stl_request *request, stl_error *err)
+int stl_tensor_check(struct stl_scan *scan, struct stl_input *input, struct stl_tensor *tensor,
+                     stl_error *err)
 {
-    struct stl_layout *layout = &tensor->layout;
+    const struct stl_open_request *request = scan->request;
+    struct stl_tensor_layout *layout = &tensor->layout;
     if (!layout->rank)
         return stl_fail_value(err, "%s is a 0-d scalar, which has no rows: save it with shape (1,)",
-                              stream->label);
-    layout->column_major = layout->column_major && order_matters(layout);
+                              input->label);
+    layout->column_major = layout->column_major && order_changes_bytes(layout);
     tensor->rows = request->has_rows ? request->rows : layout->shape[0];
-    int rc = check_request(tensor, stream->label, request, err);
-    return rc < 0 ? rc : check_size(tensor, stream, request->has_rows, err);
+    int rc = check_options_agree(tensor, input->label, request, err);
+    return rc < 0 || tensor->source ? rc : check_size(scan, input, tensor, err);
 }
 
-int stl_fail_rank(const char *label, stl_error *err)
+int stl_fail_too_many_axes(const char *label, stl_error *err)
 {
     return stl_fail_value(err, "%s has a shape of more than %d axes, the limit", label,
                           STL_MAX_RANK);
 }
 
-int stl_count_rows(struct stl_scan *scan, uint64_t offset, uint64_t row_bytes, const char *what,
-                   uint64_t *rows, stl_error *err)
+int stl_count_rows(struct stl_scan *scan, uint64_t offset, uint64_t row_bytes,
+                   const char *row_description, uint64_t *rows, stl_error *err)
 {
-    const struct stl_request *request = scan->request;
-    const struct stl_extent *extent = &scan->stream.extent;
+    const struct stl_open_request *request = scan->request;
+    const struct stl_file_region *region = &scan->input.region;
     const char *label = scan->label.text;
-    int rc = request->has_rows ? 0 : stl_stream_measure(&scan->stream, err);
+    int rc = request->has_rows ? 0 : stl_input_measure(&scan->input, err);
     if (rc < 0)
         return rc;
-    if (extent->measured && offset > extent->bytes)
+    if (region->measured && offset > region->bytes)
         return stl_fail_value(
             err, "the offset %" PRIu64 " is past the end of %s, which has %" PRIu64 " bytes",
-            offset, label, extent->bytes);
-    uint64_t bytes = stl_sub_capped(extent->bytes, offset);
+            offset, label, region->bytes);
+    uint64_t bytes = stl_sub_capped(region->bytes, offset);
     if (request->has_rows) {
         uint64_t needed = stl_add_capped(offset, stl_mul_capped(request->rows, row_bytes));
         *rows = request->rows;
-        if (extent->measured && needed > extent->bytes)
+        if (region->measured && needed > region->bytes)
             return stl_fail_value(err,
                                   "`rows` is %" PRIu64 ", but %s has only %" PRIu64
                                   ": they need %" PRIu64 " bytes, and it has %" PRIu64,
                                   *rows, label, bytes / stl_max(row_bytes, 1), needed,
-                                  extent->bytes);
+                                  region->bytes);
         return 0;
     }
     if (!row_bytes)
@@ -131,7 +157,7 @@ int stl_count_rows(struct stl_scan *scan, uint64_t offset, uint64_t row_bytes, c
                               "%s has %" PRIu64 " bytes%s, which is not a multiple of the %" PRIu64
                               " bytes of %s: it is cut short or described wrongly; to read the "
                               "whole rows alone, give rows=%" PRIu64,
-                              label, bytes, offset ? " after the offset" : "", row_bytes, what,
-                              *rows);
+                              label, bytes, offset ? " after the offset" : "", row_bytes,
+                              row_description, *rows);
     return 0;
 }

@@ -4,20 +4,25 @@
 
 #include "format/bounds.h"
 
+#define REMOTE_ADVICE "upload it again, row-major and with no compression"
+
 #define TILE_BYTES (2 * STL_MIB)
-/* Enough that each row's piece of a tile fills whole cache lines. */
+/* A tile has at least this many columns where it can, so that its part of each output row fills
+ * whole cache lines. */
 #define TILE_COLUMNS 64
 
+/* A source's decode_context. */
 struct decoding {
-    struct stl_layout layout;
+    struct stl_tensor_layout layout;
     uint64_t rows;
     char label[];
 };
 
-/* A column-major tensor is stored as columns: each holds one element of every row. */
+/* Turns a column-major tensor into rows. The input is a series of columns, each holding one element
+ * of every row. It is read in tiles: some rows of some columns. */
 struct transposer {
-    struct stl_stream *stream;
-    const struct stl_layout *layout;
+    struct stl_input *input;
+    const struct stl_tensor_layout *layout;
     uint64_t item_bytes;
     uint64_t rows;
     uint64_t columns;
@@ -25,24 +30,27 @@ struct transposer {
     uint8_t *tile;
 };
 
-/* Where a column's element lies in a row-major row. The first axis varies fastest in `column`. */
-static uint64_t place_in_row(const struct transposer *job, uint64_t column)
+/* The byte offset, within an output row, of the element that `column` holds. Columns are numbered
+ * with the row's first axis varying fastest, and output rows have their last axis varying fastest.
+ */
+static uint64_t offset_in_row(const struct transposer *transposer, uint64_t column)
 {
     uint64_t place = 0;
-    for (uint32_t axis = 1; axis < job->layout->rank; axis++) {
-        uint64_t length = job->layout->shape[axis];
+    for (uint32_t axis = 1; axis < transposer->layout->rank; axis++) {
+        uint64_t length = transposer->layout->shape[axis];
         place = place * length + column % length;
         column /= length;
     }
-    return place * job->item_bytes;
+    return place * transposer->item_bytes;
 }
 
-static uint64_t stored_at(const struct transposer *job, uint64_t row, uint64_t column)
+static uint64_t offset_in_input(const struct transposer *transposer, uint64_t row, uint64_t column)
 {
-    return job->layout->offset + (column * job->layout->shape[0] + row) * job->item_bytes;
+    return transposer->layout->offset +
+           (column * transposer->layout->shape[0] + row) * transposer->item_bytes;
 }
 
-/* The constant sizes let the compiler replace the call by a move. */
+/* A memcpy whose common sizes are constants, so that the compiler turns it into one move. */
 static inline void copy_item(uint8_t *to, const uint8_t *from, uint64_t bytes)
 {
     if (bytes == 1)
@@ -57,86 +65,97 @@ static inline void copy_item(uint8_t *to, const uint8_t *from, uint64_t bytes)
         memcpy(to, from, bytes);
 }
 
-static int move_tile(const struct transposer *job, uint64_t row, uint64_t rows, uint64_t column,
-                     uint64_t columns, stl_error *err)
+/* Reads `rows` rows of `columns` columns, from (`row`, `column`) on, and writes each element to its
+ * place in the output. */
+static int transpose_tile(const struct transposer *transposer, uint64_t row, uint64_t rows,
+                          uint64_t column, uint64_t columns, stl_error *err)
 {
-    const uint64_t item = job->item_bytes, row_bytes = job->columns * item;
-    uint8_t *out = job->out + row * row_bytes;
+    const uint64_t item = transposer->item_bytes, row_bytes = transposer->columns * item;
+    uint8_t *out = transposer->out + row * row_bytes;
     if (item > TILE_BYTES)
-        return stl_stream_read(job->stream, stored_at(job, row, column),
-                               out + place_in_row(job, column), item, err);
+        return stl_input_read(transposer->input, offset_in_input(transposer, row, column),
+                              out + offset_in_row(transposer, column), item, err);
 
     /* Whole columns are neighbours in the file, so one read brings them all. */
-    const uint64_t piece = rows * item, together = rows == job->layout->shape[0] ? columns : 1;
-    for (uint64_t c = 0; c < columns; c += together) {
-        int rc = stl_stream_read(job->stream, stored_at(job, row, column + c),
-                                 job->tile + c * piece, together * piece, err);
+    const uint64_t column_bytes = rows * item,
+                   columns_per_read = rows == transposer->layout->shape[0] ? columns : 1;
+    for (uint64_t c = 0; c < columns; c += columns_per_read) {
+        int rc = stl_input_read(transposer->input, offset_in_input(transposer, row, column + c),
+                                transposer->tile + c * column_bytes,
+                                columns_per_read * column_bytes, err);
         if (rc < 0)
             return rc;
     }
     for (uint64_t first = 0; first < columns; first += TILE_COLUMNS) {
-        uint64_t places[TILE_COLUMNS], count = stl_min(TILE_COLUMNS, columns - first);
+        uint64_t offsets[TILE_COLUMNS], count = stl_min(TILE_COLUMNS, columns - first);
         for (uint64_t c = 0; c < count; c++)
-            places[c] = place_in_row(job, column + first + c);
+            offsets[c] = offset_in_row(transposer, column + first + c);
         for (uint64_t r = 0; r < rows; r++)
             for (uint64_t c = 0; c < count; c++)
-                copy_item(out + r * row_bytes + places[c],
-                          job->tile + (first + c) * piece + r * item, item);
+                copy_item(out + r * row_bytes + offsets[c],
+                          transposer->tile + (first + c) * column_bytes + r * item, item);
     }
     return 0;
 }
 
-static int transpose(struct transposer *job, stl_error *err)
+/* Chooses a tile shape that fits TILE_BYTES, and transposes the tensor tile by tile. */
+static int transpose(struct transposer *transposer, stl_error *err)
 {
-    if (!job->rows || !job->columns)
+    if (!transposer->rows || !transposer->columns)
         return 0;
-    const uint64_t capacity = stl_max(TILE_BYTES / job->item_bytes, 1);
-    /* A compressed stream is read in order, so its tiles cannot hold parts of several columns. */
-    const uint64_t least_columns =
-        job->layout->extent.packing == STL_PLAIN ? stl_min(job->columns, TILE_COLUMNS) : 1;
-    const uint64_t tile_rows = stl_clamp(capacity / least_columns, 1, job->rows);
+    const uint64_t capacity = stl_max(TILE_BYTES / transposer->item_bytes, 1);
+    /* A compressed or remote input is best read in order, so its tiles cannot hold parts of several
+     * columns. */
+    const bool in_order = transposer->layout->region.compression != STL_UNCOMPRESSED ||
+                          transposer->input->file->object;
+    const uint64_t fewest_columns = in_order ? 1 : stl_min(transposer->columns, TILE_COLUMNS);
+    const uint64_t tile_rows = stl_clamp(capacity / fewest_columns, 1, transposer->rows);
     const uint64_t tile_columns =
-        tile_rows == job->rows ? capacity / tile_rows : stl_min(least_columns, capacity);
-    job->tile = malloc(stl_min(TILE_BYTES, job->rows * job->columns * job->item_bytes));
-    int rc = job->tile ? 0 : stl_fail_memory(err);
-    for (uint64_t column = 0; rc == 0 && column < job->columns; column += tile_columns)
-        for (uint64_t row = 0; rc == 0 && row < job->rows; row += tile_rows)
-            rc = move_tile(job, row, stl_min(tile_rows, job->rows - row), column,
-                           stl_min(tile_columns, job->columns - column), err);
-    free(job->tile);
+        tile_rows == transposer->rows ? capacity / tile_rows : stl_min(fewest_columns, capacity);
+    transposer->tile = malloc(
+        stl_min(TILE_BYTES, transposer->rows * transposer->columns * transposer->item_bytes));
+    int rc = transposer->tile ? 0 : stl_fail_memory(err);
+    for (uint64_t column = 0; rc == 0 && column < transposer->columns; column += tile_columns)
+        for (uint64_t row = 0; rc == 0 && row < transposer->rows; row += tile_rows)
+            rc = transpose_tile(transposer, row, stl_min(tile_rows, transposer->rows - row), column,
+                                stl_min(tile_columns, transposer->columns - column), err);
+    free(transposer->tile);
     return rc;
 }
 
-static int decode(const struct stl_source *source, int fd, uint8_t *out, stl_error *err)
+/* The stl_decode_fn of every source: inflates or transposes its rows, and checks the CRC. */
+static int decode_tensor(const struct stl_source *source, struct stl_handle *file, uint8_t *out,
+                         stl_error *err)
 {
     const struct decoding *decoding = source->decode_context;
-    const struct stl_layout *layout = &decoding->layout;
-    struct stl_stream stream = {.label = decoding->label, .fd = fd, .extent = layout->extent};
+    const struct stl_tensor_layout *layout = &decoding->layout;
+    struct stl_input input = {.label = decoding->label, .file = file, .region = layout->region};
     int rc;
     if (layout->column_major) {
-        struct transposer job = {.stream = &stream,
-                                 .layout = layout,
-                                 .item_bytes = source->type.bytes,
-                                 .rows = decoding->rows,
-                                 .out = out};
-        stl_product(layout->shape + 1, layout->rank - 1, &job.columns);
-        rc = transpose(&job, err);
+        struct transposer transposer = {.input = &input,
+                                        .layout = layout,
+                                        .item_bytes = source->type.bytes,
+                                        .rows = decoding->rows,
+                                        .out = out};
+        stl_product(layout->shape + 1, layout->rank - 1, &transposer.columns);
+        rc = transpose(&transposer, err);
     } else {
-        rc = stl_stream_read(&stream, layout->offset, out, source->bytes, err);
+        rc = stl_input_read(&input, layout->offset, out, source->bytes, err);
     }
     if (rc == 0)
-        rc = stl_stream_verify(&stream, err);
-    stl_stream_close(&stream);
+        rc = stl_input_verify(&input, err);
+    stl_input_close(&input);
     return rc;
 }
 
-int stl_decode_later(struct stl_source *source, const struct stl_tensor *tensor, stl_error *err)
+int stl_set_up_decoding(struct stl_source *source, const struct stl_tensor *tensor, stl_error *err)
 {
     const struct stl_label label = stl_label_tensor(source->name, tensor->key);
     size_t label_bytes = strlen(label.text) + 1;
     struct decoding *decoding = malloc(sizeof *decoding + label_bytes);
     source->decode_context = decoding;
-    source->decode_advice = stl_rewrite_command(source->name, tensor);
+    source->decode_advice =
+        source->object ? strdup(REMOTE_ADVICE) : stl_rewrite_command(source->name, tensor);
     if (!decoding || !source->decode_advice)
         return stl_fail_memory(err);
     if (tensor->bytes > STL_MAX_DECODED)
@@ -148,7 +167,7 @@ int stl_decode_later(struct stl_source *source, const struct stl_tensor *tensor,
     decoding->layout = tensor->layout;
     decoding->rows = tensor->rows;
     memcpy(decoding->label, label.text, label_bytes);
-    source->decode = decode;
+    source->decode = decode_tensor;
     source->bytes = tensor->bytes;
     return 0;
 }

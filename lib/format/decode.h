@@ -1,20 +1,21 @@
-/* Tensors that cannot be read by row where they lie: compressed ones, and column-major ones. */
+/* Compressed and column-major tensors cannot be read row by row, so they are decoded into memory.
+ */
 #ifndef STL_FORMAT_DECODE_H
 #define STL_FORMAT_DECODE_H
 
-#include "array/source.h"
 #include "format/format.h"
+#include "storage/source.h"
 
-static inline bool stl_needs_decoding(const struct stl_layout *layout)
+static inline bool stl_needs_decoding(const struct stl_tensor_layout *layout)
 {
-    return layout->column_major || layout->extent.packing != STL_PLAIN;
+    return layout->column_major || layout->region.compression != STL_UNCOMPRESSED;
 }
 
 /* Makes `source` decode the tensor's rows when they are first needed. */
-int stl_decode_later(struct stl_source *source, const struct stl_tensor *tensor, stl_error *err);
+int stl_set_up_decoding(struct stl_source *source, const struct stl_tensor *tensor, stl_error *err);
 
-/* A shell command, for the caller to free, that rewrites the tensor's file so that it needs no
- * decoding. NULL if memory ran out. */
+/* Returns a shell command, for the caller to free, that rewrites the tensor's file so that it needs
+ * no decoding. Returns NULL if memory ran out. */
 char *stl_rewrite_command(const char *name, const struct stl_tensor *tensor);
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "format/bounds.h"
 
+/* Types that cannot be loaded. Each text follows "FILE holds" in a message. */
 static const char objects[] = "Python objects, which NumPy stores as a pickle: nothing is ever "
                               "unpickled, so save a numeric array of one shape";
 static const char strings[] = "strings, which a batch cannot hold: save token or label ids, or "
@@ -16,7 +17,7 @@ static const char long_doubles[] = "long double values, whose layout depends on 
 static const char nothing[] = "elements of 0 bytes, so there is nothing to load";
 
 static const struct {
-    const char *sized; /* a kind and its bytes */
+    const char *sized; /* a letter for the kind, and the size in bytes */
     const char *code;  /* the C type's letter, which some writers use */
     stl_dtype dtype;
 } numbers[] = {
@@ -29,29 +30,29 @@ static const struct {
 
 struct parser {
     struct stl_literal *text;
-    const char *unloadable; /* of the latest type string */
+    const char *unloadable; /* why the latest type string cannot be loaded, or NULL */
     bool has_objects;
 };
 
-/* A member's dtype, which may be an array itself. */
+/* The type of a record's member, with its shape if the member is an array. */
 struct field {
     struct stl_type type;
     uint32_t rank;
     uint64_t shape[STL_MAX_RANK];
 };
 
-static stl_dtype number_from_code(const char *code)
+static stl_dtype numeric_dtype_from_code(const char *code)
 {
     for (size_t i = 0; i < STL_COUNT_OF(numbers); i++)
         if (!strcmp(code, numbers[i].sized) || !strcmp(code, numbers[i].code))
             return numbers[i].dtype;
-    /* How ml_dtypes saves this one; it saves its other types as V1 and V2. */
+    /* ml_dtypes saves float8_e5m2 as "f1", and its other types as V1 and V2. */
     return !strcmp(code, "f1") ? STL_FLOAT8_E5M2 : stl_dtype_from_name(code);
 }
 
-/* Types that are no numbers of ours. They still have a size, which places the members after them.
- */
-static bool other_from_code(struct parser *parser, const char *code, struct stl_type *type)
+/* Parses a type such as "U3", "V2" or "M8[ns]", and returns whether it is well-formed. Most of
+ * these cannot be loaded, but their size is needed to place the record members that follow. */
+static bool parse_non_numeric_code(struct parser *parser, const char *code, struct stl_type *type)
 {
     if (!*code)
         return false;
@@ -79,22 +80,24 @@ static bool other_from_code(struct parser *parser, const char *code, struct stl_
     return type->bytes <= INT64_MAX;
 }
 
+/* Parses a type string such as "<f4": an optional byte order, and then a code. */
 static int type_from_string(struct parser *parser, const char *string, struct stl_type *type)
 {
     const char *code = string + (*string && strchr("<>|=", *string));
-    type->dtype = number_from_code(code);
+    type->dtype = numeric_dtype_from_code(code);
     type->bytes = stl_dtype_bytes(type->dtype);
     type->swapped = *string == '>' && type->bytes > 1;
-    if (type->dtype || other_from_code(parser, code, type))
+    if (type->dtype || parse_non_numeric_code(parser, code, type))
         return 0;
     return stl_fail_value(parser->text->err, "%s has the unknown dtype %s", parser->text->label,
                           QUOTED(string));
 }
 
+/* Parses a quoted type string, or a record's list of members. */
 static int parse_type(struct parser *parser, struct stl_type *type, int depth);
 
-/* Reads the rest of a tuple that may end with a shape. That shape lies outside any that the field
- * has already. */
+/* Reads the end of a tuple: an optional shape, and the closing bracket. The shape's axes go in
+ * front of any that the field already has. */
 static int parse_tuple_end(struct stl_literal *text, struct field *field)
 {
     int rc = stl_literal_next_entry(text, 1, ")");
@@ -111,7 +114,7 @@ static int parse_tuple_end(struct stl_literal *text, struct field *field)
     return stl_literal_expect(text, ")");
 }
 
-/* A type, or (type, shape). */
+/* Parses a type, or the tuple (type, shape). */
 static int parse_field(struct parser *parser, struct field *field, int depth)
 {
     if (depth > STL_MAX_NESTING)
@@ -123,7 +126,7 @@ static int parse_field(struct parser *parser, struct field *field, int depth)
     return rc < 0 ? rc : parse_tuple_end(parser->text, field);
 }
 
-/* A name, or (title, name). */
+/* Parses a member's name, or the tuple (title, name). */
 static int parse_name(struct stl_literal *text, char **name)
 {
     if (!stl_literal_accept(text, "("))
@@ -138,11 +141,12 @@ static int parse_name(struct stl_literal *text, char **name)
     return rc < 0 ? rc : stl_literal_expect(text, ")");
 }
 
-/* Takes over the name and the field's type, unless it fails. */
+/* Appends a member at the record's current end. On success the record owns `*name` and the field's
+ * type. */
 static int add_member(struct stl_type *record, char **name, struct field *field, stl_error *err)
 {
     size_t count = record->member_count;
-    if ((count & (count - 1)) == 0) { /* full, since the room doubles */
+    if ((count & (count - 1)) == 0) { /* the array doubles, so it is full at each power of two */
         void *grown = realloc(record->members, stl_max(2 * count, 1) * sizeof *record->members);
         if (!grown)
             return stl_fail_memory(err);
@@ -165,7 +169,8 @@ static int add_member(struct stl_type *record, char **name, struct field *field,
     return 0;
 }
 
-/* (name, type) or (name, type, shape). */
+/* Parses (name, type) or (name, type, shape), and adds it to the record. A void member with no name
+ * is padding: it takes room but is not listed. */
 static int parse_member(struct parser *parser, struct stl_type *record, int depth)
 {
     struct stl_literal *text = parser->text;
@@ -204,7 +209,7 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static int check_names(const struct stl_literal *text, const struct stl_type *record)
+static int check_names_differ(const struct stl_literal *text, const struct stl_type *record)
 {
     const char **names = calloc(record->member_count + 1, sizeof *names);
     if (!names)
@@ -235,7 +240,7 @@ static int parse_type(struct parser *parser, struct stl_type *type, int depth)
     for (size_t i = 0;; i++) {
         int rc = stl_literal_next_entry(parser->text, i, "]");
         if (rc == 0)
-            return check_names(parser->text, type);
+            return check_names_differ(parser->text, type);
         if (rc > 0)
             rc = parse_member(parser, type, depth + 1);
         if (rc < 0)
@@ -243,6 +248,8 @@ static int parse_type(struct parser *parser, struct stl_type *type, int depth)
     }
 }
 
+/* Returns why a parsed type cannot be loaded, and then also clears its dtype. Returns NULL if it
+ * can. */
 static const char *why_unloadable(const struct parser *parser, struct stl_type *type)
 {
     const char *why = parser->has_objects ? objects
@@ -262,6 +269,7 @@ int stl_descr_parse(struct stl_literal *text, struct stl_type *type, const char 
     return rc;
 }
 
+/* Parses the `descr` option, in which a type string needs no quotes. */
 static int type_from_descr(struct stl_type *type, const char *descr, stl_error *err)
 {
     struct stl_literal text = {.start = descr,

@@ -2,7 +2,7 @@
 #ifndef STL_FORMAT_DESCR_H
 #define STL_FORMAT_DESCR_H
 
-#include "array/type.h"
+#include "base/type.h"
 #include "format/literal.h"
 
 /* Reads a descr into a zeroed type, which the caller clears, on failure too. For one that is

@@ -1,4 +1,4 @@
-/* Which format a file is in. */
+/* Decides which format a file is in, from its first bytes, its name and the caller's options. */
 #include <stdio.h>
 #include <strings.h>
 
@@ -6,15 +6,16 @@
 #include "format/format.h"
 
 static const struct stl_format *const formats[] = {
-    &stl_format_npy,  &stl_format_npz,   &stl_format_safetensors, &stl_format_llmc,
-    &stl_format_idx,  &stl_format_fvecs, &stl_format_ivecs,       &stl_format_bvecs,
-    &stl_format_fbin, &stl_format_ibin,  &stl_format_u8bin,       &stl_format_i8bin,
+    &stl_format_npy,   &stl_format_npz,      &stl_format_safetensors, &stl_format_llmc,
+    &stl_format_arrow, &stl_format_megatron, &stl_format_datatrove,   &stl_format_idx,
+    &stl_format_fvecs, &stl_format_ivecs,    &stl_format_bvecs,       &stl_format_fbin,
+    &stl_format_ibin,  &stl_format_u8bin,    &stl_format_i8bin,       &stl_format_safetensors_index,
     &stl_format_raw,
 };
 
 int stl_format_from_name(const struct stl_format **out, const char *name, stl_error *err)
 {
-    char known[160] = "";
+    char known[200] = "";
     for (size_t i = 0; i < STL_COUNT_OF(formats); i++) {
         if (!strcmp(formats[i]->name, name)) {
             *out = formats[i];
@@ -34,9 +35,10 @@ bool stl_ends_with(const char *text, const char *ending)
 
 bool stl_scan_has_extension(const struct stl_scan *scan, const char *extension)
 {
-    size_t end = strlen(scan->name) - (stl_ends_with(scan->name, ".gz") ? strlen(".gz") : 0);
+    const char *name = scan->input.file->name;
+    size_t end = strlen(name) - (stl_ends_with(name, ".gz") ? strlen(".gz") : 0);
     size_t length = extension ? strlen(extension) : 0;
-    return length && end >= length && !strncasecmp(scan->name + end - length, extension, length);
+    return length && end >= length && !strncasecmp(name + end - length, extension, length);
 }
 
 bool stl_scan_has_bytes(const struct stl_scan *scan, size_t offset, const char *bytes, size_t count)
@@ -52,7 +54,7 @@ int stl_fail_not_format(const char *label, const char *what, stl_error *err)
 
 static int read_head(struct stl_scan *scan, stl_error *err)
 {
-    int64_t got = stl_stream_read_some(&scan->stream, 0, scan->head, sizeof scan->head, err);
+    int64_t got = stl_input_read_some(&scan->input, 0, scan->head, sizeof scan->head, err);
     if (got < 0)
         return (int)got;
     scan->head_bytes = (size_t)got;
@@ -60,7 +62,7 @@ static int read_head(struct stl_scan *scan, stl_error *err)
     return 0;
 }
 
-static const struct stl_format *by_extension(const struct stl_scan *scan)
+static const struct stl_format *format_by_extension(const struct stl_scan *scan)
 {
     for (size_t i = 0; i < STL_COUNT_OF(formats); i++)
         if (stl_scan_has_extension(scan, formats[i]->extension))
@@ -68,26 +70,31 @@ static const struct stl_format *by_extension(const struct stl_scan *scan)
     return NULL;
 }
 
-static int look_through_gzip(struct stl_scan *scan, stl_error *err)
+/* For a file that begins with gzip's magic: makes scan->input inflate it, and reads the head again.
+ */
+static int read_head_through_gzip(struct stl_scan *scan, stl_error *err)
 {
-    const struct stl_extent plain = scan->stream.extent;
-    scan->stream.extent = (struct stl_extent){
-        .packing = STL_GZIP, .stored_bytes = plain.bytes, .bytes = stl_inflated_bound(plain.bytes)};
+    const struct stl_file_region plain = scan->input.region;
+    scan->input.region = (struct stl_file_region){.compression = STL_GZIP,
+                                                  .stored_bytes = plain.bytes,
+                                                  .bytes = stl_inflated_bound(plain.bytes)};
     stl_error failure;
     if (read_head(scan, &failure) == 0)
         return 0;
-    /* Two tokens, or a count of vectors, can spell gzip's magic, but what follows does not inflate.
-     */
-    const struct stl_format *named = by_extension(scan);
+    /* It does not inflate. Two tokens, or a count of vectors, can spell gzip's magic by chance, so
+     * read the file as it lies if the caller or its extension says how. */
+    const struct stl_format *named = format_by_extension(scan);
     bool could_be_plain =
         scan->request->type.dtype || scan->request->format || (named && !named->match);
-    if (failure.kind != STL_ERROR_VALUE || stl_ends_with(scan->name, ".gz") || !could_be_plain)
+    if (failure.kind != STL_ERROR_VALUE || stl_ends_with(scan->input.file->name, ".gz") ||
+        !could_be_plain)
         return stl_fail_again(err, &failure);
-    scan->stream.extent = plain;
+    scan->input.region = plain;
     return read_head(scan, err);
 }
 
-static const struct stl_format *by_content(struct stl_scan *scan, enum stl_match *best)
+/* The format that the head matches best, or NULL. Sets `*best` to how well it matches. */
+static const struct stl_format *format_by_content(struct stl_scan *scan, enum stl_match *best)
 {
     const struct stl_format *found = NULL;
     *best = STL_MATCH_NONE;
@@ -101,48 +108,87 @@ static const struct stl_format *by_content(struct stl_scan *scan, enum stl_match
     return found;
 }
 
-static int choose(struct stl_scan *scan, stl_error *err)
+/* The format that the file's content and name point to, or NULL if they point to none. Sets
+ * `*match` to how well the content matched any format. */
+static const struct stl_format *likely_format(struct stl_scan *scan, enum stl_match *match)
 {
-    enum stl_match match;
-    scan->format = by_content(scan, &match);
-    if (match == STL_MATCH_STRONG)
-        return 0;
-    int rc = stl_refuse_foreign(scan, STL_MATCH_STRONG, err);
-    if (rc < 0)
-        return rc;
-    if (scan->request->type.dtype) {
-        scan->format = &stl_format_raw;
-        return 0;
-    }
-    if (match == STL_MATCH_SIZE)
-        return 0;
-
-    /* An extension outranks a weak magic: vectors of 640 values begin like a pickle. A format
-     * that has a magic of its own and lacks it here will fail, so a name for the file is better. */
-    const struct stl_format *named = by_extension(scan);
-    if (named ? named->match && !named->match(scan) : !scan->format)
-        rc = stl_refuse_foreign(scan, STL_MATCH_WEAK, err);
-    if (named || !scan->format)
-        scan->format = named ? named : &stl_format_raw;
-    return rc;
+    const struct stl_format *matched = format_by_content(scan, match),
+                            *named = format_by_extension(scan);
+    if (*match >= STL_MATCH_SIZE || !named)
+        return matched;
+    /* An extension outranks a weak magic, unless its format has a magic that the file lacks. */
+    return !named->match || named->match(scan) ? named : NULL;
 }
 
-int stl_detect(struct stl_scan *scan, stl_error *err)
+/* Reads the file as raw data, though the caller did not give format="raw". Warns if that seems to
+ * be a mistake. `likely` may be NULL. */
+static int choose_raw(struct stl_scan *scan, const struct stl_format *likely, stl_error *err)
 {
-    const struct stl_request *request = scan->request;
+    scan->format = &stl_format_raw;
+    if (!scan->head_bytes || !scan->request->type.dtype)
+        return 0;
+    const int rc = scan->request->options.offset ? 0 : stl_warn_of_foreign(scan, err);
+    if (rc < 0 || scan->warnings.count || !likely)
+        return rc;
+    return stl_warn_of_unread_header(scan, likely, err);
+}
+
+/* Sets scan->format where the caller named none. docs/formats.md lists these rules in order. */
+static int choose_format(struct stl_scan *scan, stl_error *err)
+{
+    const struct stl_open_request *request = scan->request;
+    enum stl_match match;
+    scan->format = likely_format(scan, &match);
+    if (request->options.has_offset)
+        return choose_raw(scan, scan->format, err);
+    if (match == STL_MATCH_STRONG)
+        return 0;
+    const int rc = stl_refuse_foreign(scan, err);
+    if (rc < 0)
+        return rc;
+    if (request->type.dtype && !(scan->format && request->options.dtype_only_if_raw))
+        return choose_raw(scan, scan->format, err);
+    if (scan->format)
+        return 0;
+    /* Nothing can open the file. If it has no better explanation, a format will say what it lacks.
+     */
+    const struct stl_format *named = format_by_extension(scan);
+    scan->format = named ? named : &stl_format_raw;
+    return stl_explain_unknown_file(scan, err);
+}
+
+/* Tokens can begin like gzip or with any weak magic, so an index beside them counts for more. */
+static int look_for_index(struct stl_scan *scan, stl_error *err)
+{
+    const struct stl_open_request *request = scan->request;
+    if (request->format || request->type.dtype || request->options.has_offset)
+        return 0;
+    enum stl_match match;
+    format_by_content(scan, &match);
+    return match == STL_MATCH_STRONG ? 0 : stl_detect_token_index(scan, err);
+}
+
+int stl_detect_format(struct stl_scan *scan, stl_error *err)
+{
+    const struct stl_open_request *request = scan->request;
     int rc = read_head(scan, err);
-    if (rc == 0 && request->format != &stl_format_raw && STL_BEGINS_WITH(scan, "\x1f\x8b\x08"))
-        rc = look_through_gzip(scan, err);
+    if (rc == 0)
+        rc = look_for_index(scan, err);
+    if (rc < 0 || scan->format)
+        return rc;
+    if (request->format != &stl_format_raw && STL_BEGINS_WITH(scan, "\x1f\x8b\x08"))
+        rc = read_head_through_gzip(scan, err);
     if (rc < 0)
         return rc;
 
-    scan->format = request->options.has_offset ? &stl_format_raw : request->format;
     /* A raw shard may have no rows. Every other format has a header. */
-    if (!scan->head_bytes &&
-        (scan->format ? scan->format != &stl_format_raw : !request->type.dtype))
+    const bool may_be_empty = request->format ? request->format == &stl_format_raw
+                                              : request->type.dtype || request->options.has_offset;
+    if (!scan->head_bytes && !may_be_empty)
         return stl_fail_value(err, "%s is empty (0 bytes): fetch or write it again",
                               scan->label.text);
-    if (!scan->format)
-        return choose(scan, err);
-    return scan->format == &stl_format_raw ? 0 : stl_refuse_foreign(scan, STL_MATCH_STRONG, err);
+    if (!request->format)
+        return choose_format(scan, err);
+    scan->format = request->format;
+    return scan->format == &stl_format_raw ? 0 : stl_refuse_foreign(scan, err);
 }

@@ -19,46 +19,46 @@ static uint32_t rank_of(const struct stl_scan *scan)
     return scan->head[3];
 }
 
-static void read_header(const struct stl_scan *scan, struct stl_tensor *tensor)
+static void parse_header(const struct stl_scan *scan, struct stl_tensor *tensor)
 {
-    struct stl_layout *layout = &tensor->layout;
+    struct stl_tensor_layout *layout = &tensor->layout;
     tensor->type = stl_type_of(dtypes[scan->head[2]]);
     tensor->type.swapped = tensor->type.bytes > 1;
-    tensor->fills_file = true;
+    tensor->must_fill_file = true;
     layout->rank = rank_of(scan);
     layout->offset = 4;
     for (uint32_t axis = 0; axis < layout->rank; axis++, layout->offset += 4)
         layout->shape[axis] =
-            __builtin_bswap32((uint32_t)stl_little(scan->head + layout->offset, 4));
+            __builtin_bswap32((uint32_t)stl_little_endian(scan->head + layout->offset, 4));
 }
 
-static enum stl_match match(struct stl_scan *scan)
+static enum stl_match match_idx(struct stl_scan *scan)
 {
     if (!has_magic(scan) || !rank_of(scan) || rank_of(scan) > STL_MAX_RANK)
         return STL_MATCH_NONE;
     struct stl_tensor tensor = {0};
-    read_header(scan, &tensor);
+    parse_header(scan, &tensor);
     uint64_t elements;
     stl_product(tensor.layout.shape, tensor.layout.rank, &elements);
     uint64_t size =
         stl_add_capped(tensor.layout.offset, stl_mul_capped(elements, tensor.type.bytes));
-    /* The size of a gzip stream is not known yet; it is checked when the tensor is emitted. */
-    const struct stl_extent *extent = &scan->stream.extent;
-    bool fits = extent->measured ? size == extent->bytes : size <= extent->bytes;
+    /* Inside gzip only an upper bound on the size is known yet. stl_scan_emit checks the size. */
+    const struct stl_file_region *region = &scan->input.region;
+    bool fits = region->measured ? size == region->bytes : size <= region->bytes;
     return fits ? STL_MATCH_SIZE : STL_MATCH_WEAK;
 }
 
-static int describe(struct stl_scan *scan, stl_error *err)
+static int describe_idx(struct stl_scan *scan, stl_error *err)
 {
     if (!has_magic(scan))
         return stl_fail_not_format(scan->label.text, "an IDX file", err);
     if (rank_of(scan) > STL_MAX_RANK)
-        return stl_fail_rank(scan->label.text, err);
+        return stl_fail_too_many_axes(scan->label.text, err);
     struct stl_tensor tensor = {0};
-    read_header(scan, &tensor);
-    int rc = stl_stream_require(&scan->stream, tensor.layout.offset, err);
-    return rc < 0 ? rc : stl_scan_emit(scan, &scan->stream, &tensor, err);
+    parse_header(scan, &tensor);
+    int rc = stl_input_require(&scan->input, tensor.layout.offset, err);
+    return rc < 0 ? rc : stl_scan_emit(scan, &scan->input, &tensor, err);
 }
 
 const struct stl_format stl_format_idx = {
-    .name = "idx", .extension = ".idx", .match = match, .describe = describe};
+    .name = "idx", .extension = ".idx", .match = match_idx, .describe = describe_idx};

@@ -48,7 +48,8 @@ int stl_literal_next_entry(struct stl_literal *text, size_t index, const char *c
     return !stl_literal_accept(text, closer);
 }
 
-/* NumPy 2 spells its scalars as calls, such as np.int64(3). Steps past the opening bracket. */
+/* Steps past a prefix such as "np.int64(", and returns whether there was one. NumPy 2 writes its
+ * scalars as such calls. */
 static bool accept_scalar_call(struct stl_literal *text)
 {
     const char *before = text->at;
@@ -62,6 +63,7 @@ static bool accept_scalar_call(struct stl_literal *text)
     return false;
 }
 
+/* Writes a code point as UTF-8, and returns the end of what it wrote. */
 static char *put_utf8(char *out, uint32_t code)
 {
     static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
@@ -72,7 +74,8 @@ static char *put_utf8(char *out, uint32_t code)
     return out;
 }
 
-/* The character that follows a backslash, among those that Python's repr writes; 0 if none. */
+/* Reads what follows a backslash, and returns its code point. Returns 0 for an escape that Python's
+ * repr would not write. */
 static uint32_t read_escape(struct stl_literal *text)
 {
     static const char letters[] = "\\'\"nrt", meanings[] = "\\'\"\n\r\t";
@@ -93,7 +96,8 @@ static uint32_t read_escape(struct stl_literal *text)
     return code > LAST_CODE_POINT || surrogate ? 0 : code;
 }
 
-/* Writes the characters up to `close`, which take at most twice their room. */
+/* Decodes a string up to its closing quote, `close`, into UTF-8. `out` must hold twice the string's
+ * bytes, and one more. */
 static int unescape(struct stl_literal *text, const char *close, char *out)
 {
     while (text->at < close) {
@@ -116,7 +120,7 @@ static int unescape(struct stl_literal *text, const char *close, char *out)
 int stl_literal_string(struct stl_literal *text, char **out)
 {
     bool in_call = accept_scalar_call(text);
-    stl_literal_accept(text, "u"); /* Python 2 */
+    stl_literal_accept(text, "u"); /* Python 2 writes u'text' */
     int quote = stl_literal_peek(text);
     if (quote != '\'' && quote != '"')
         return stl_literal_fail(text, "a string");
@@ -137,10 +141,11 @@ int stl_literal_string(struct stl_literal *text, char **out)
     return rc;
 }
 
+/* Parses the length of one axis, and appends it to the shape. */
 static int append_length(struct stl_literal *text, uint64_t *shape, uint32_t *rank)
 {
     if (*rank == STL_MAX_RANK)
-        return stl_fail_rank(text->label, text->err);
+        return stl_fail_too_many_axes(text->label, text->err);
     bool in_call = accept_scalar_call(text);
     stl_literal_peek(text);
     const char *first = text->at;
@@ -151,7 +156,7 @@ static int append_length(struct stl_literal *text, uint64_t *shape, uint32_t *ra
         text->at = first;
         return stl_literal_fail(text, "a length from 0 to 2^63 - 1");
     }
-    stl_literal_accept(text, "L"); /* Python 2 */
+    stl_literal_accept(text, "L"); /* Python 2 writes 3L */
     shape[(*rank)++] = length;
     return in_call ? stl_literal_expect(text, ")") : 0;
 }

@@ -23,13 +23,14 @@ int stl_literal_peek(struct stl_literal *text);
 
 /* Steps past `token` if it is next. */
 bool stl_literal_accept(struct stl_literal *text, const char *token);
+/* The same, but fails if it is not. */
 int stl_literal_expect(struct stl_literal *text, const char *token);
 
-/* Steps to entry `index` of a list, tuple or dict that `closer` ends. Returns 1, or 0 after the
- * closer. */
+/* Steps to entry `index` of a list, tuple or dict, past the comma before it. Returns 1, or 0 if it
+ * found and passed the closing bracket `closer` instead. */
 int stl_literal_next_entry(struct stl_literal *text, size_t index, const char *closer);
 
-/* A string, as UTF-8 for the caller to free. */
+/* Parses a string into UTF-8, for the caller to free. */
 int stl_literal_string(struct stl_literal *text, char **out);
 
 /* Appends a tuple of lengths, or a lone one, to a shape of up to STL_MAX_RANK axes. */

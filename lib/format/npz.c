@@ -4,7 +4,7 @@
 
 #define SUFFIX ".npy"
 
-static enum stl_match match(struct stl_scan *scan)
+static enum stl_match match_npz(struct stl_scan *scan)
 {
     if (stl_zip_is_header(scan->head, scan->head_bytes))
         return STL_MATCH_STRONG;
@@ -13,31 +13,33 @@ static enum stl_match match(struct stl_scan *scan)
     return has_magic ? STL_MATCH_WEAK : STL_MATCH_NONE;
 }
 
-static int emit(struct stl_scan *scan, struct stl_zip *zip, const struct stl_zip_member *member,
-                stl_error *err)
+static int emit_member(struct stl_scan *scan, struct stl_zip *zip,
+                       const struct stl_zip_member *member, stl_error *err)
 {
-    const struct stl_label label = stl_label_tensor(scan->name, member->name);
-    struct stl_stream stream = {.label = label.text, .fd = scan->stream.fd};
+    const struct stl_label label = stl_label_tensor(scan->input.file->name, member->name);
+    struct stl_input input = {.label = label.text, .file = scan->input.file};
     struct stl_tensor tensor = {.key = member->name};
-    /* A bad member does not keep the others from being opened. */
-    if (stl_zip_locate(zip, member, label.text, &stream.extent, &tensor.refusal) == 0)
-        stl_npy_describe(&stream, &tensor, &tensor.refusal);
-    int rc = stl_scan_emit(scan, &stream, &tensor, err);
-    stl_stream_close(&stream);
+    /* A failure becomes this tensor's refusal, so that the other members can still be opened. */
+    if (stl_zip_locate(zip, member, label.text, &input.region, &tensor.refusal) == 0)
+        stl_npy_describe(&input, &tensor, &tensor.refusal);
+    int rc = stl_scan_emit(scan, &input, &tensor, err);
+    stl_input_close(&input);
     return rc;
 }
 
-static int describe(struct stl_scan *scan, stl_error *err)
+/* Emits the wanted .npy members. An archive with none is refused, as a PyTorch file if it is one.
+ */
+static int describe_npz(struct stl_scan *scan, stl_error *err)
 {
-    if (!match(scan))
+    if (!match_npz(scan))
         return stl_fail_not_format(scan->label.text, "a .npz file", err);
-    if (scan->stream.extent.packing != STL_PLAIN)
+    if (scan->input.region.compression != STL_UNCOMPRESSED)
         return stl_fail_value(err, "%s is a zip archive inside gzip: unpack it with gzip -d",
                               scan->label.text);
     struct stl_zip zip;
     struct stl_zip_member member;
     bool has_others = false, has_pickle = false;
-    int rc = stl_zip_open(&zip, &scan->stream, err);
+    int rc = stl_zip_open(&zip, &scan->input, err);
     while (rc == 0 && (rc = stl_zip_next(&zip, &member, err)) > 0) {
         rc = 0;
         if (!stl_ends_with(member.name, SUFFIX)) {
@@ -46,8 +48,8 @@ static int describe(struct stl_scan *scan, stl_error *err)
             continue;
         }
         member.name[strlen(member.name) - strlen(SUFFIX)] = '\0';
-        if (stl_scan_wants(scan, member.name))
-            rc = emit(scan, &zip, &member, err);
+        if (stl_scan_wants_key(scan, member.name))
+            rc = emit_member(scan, &zip, &member, err);
     }
     stl_zip_close(&zip);
     if (rc != 0 || scan->key_count || !has_others)
@@ -58,5 +60,8 @@ static int describe(struct stl_scan *scan, stl_error *err)
                           scan->label.text);
 }
 
-const struct stl_format stl_format_npz = {
-    .name = "npz", .extension = ".npz", .match = match, .describe = describe, .has_keys = true};
+const struct stl_format stl_format_npz = {.name = "npz",
+                                          .extension = ".npz",
+                                          .match = match_npz,
+                                          .describe = describe_npz,
+                                          .has_keys = true};

@@ -1,9 +1,9 @@
 /* safetensors: the header's length as a uint64, a JSON object, and then the tensors. */
-#include <jansson.h>
 #include <stdlib.h>
 
-#include "format/bounds.h"
+#include "base/math.h"
 #include "format/format.h"
+#include "format/json.h"
 
 #define LENGTH_BYTES 8
 #define METADATA "__metadata__"
@@ -20,7 +20,7 @@ static const struct {
     {"F8_E5M2", STL_FLOAT8_E5M2},
 };
 
-/* A tensor's entry in the header, which owns the strings. */
+/* One tensor's entry in the header. Its pointers lead into the parsed JSON. */
 struct entry {
     const char *key;
     const char *dtype;
@@ -29,15 +29,15 @@ struct entry {
     uint64_t end;
 };
 
-/* The format has no magic, so this asks for a plausible length and then for its own kind of JSON.
- */
-static enum stl_match match(struct stl_scan *scan)
+/* The format has no magic, so this looks for a plausible length and then a JSON object. The match
+ * is strong if the JSON has one of the format's own keys. */
+static enum stl_match match_safetensors(struct stl_scan *scan)
 {
     static const char *const words[] = {"\"dtype\"", "\"data_offsets\"", "\"" METADATA "\""};
     const uint8_t *text = scan->head + LENGTH_BYTES;
-    uint64_t length = stl_little(scan->head, LENGTH_BYTES);
+    uint64_t length = stl_little_endian(scan->head, LENGTH_BYTES);
     size_t seen = stl_min(length, stl_sub_capped(scan->head_bytes, LENGTH_BYTES));
-    if (seen < 2 || length >> 40 || *text != '{')
+    if (seen < 2 || length >> 40 || stl_first_json_character(text, seen) != '{')
         return STL_MATCH_NONE;
     for (size_t i = 0; i < seen; i++)
         if (text[i] < ' ' && text[i] != '\t' && text[i] != '\n' && text[i] != '\r')
@@ -46,59 +46,6 @@ static enum stl_match match(struct stl_scan *scan)
         if (memmem(text, seen, words[i], strlen(words[i])))
             return STL_MATCH_STRONG;
     return STL_MATCH_WEAK;
-}
-
-/* Bounds the parser's stack and memory, which the text's length alone does poorly. */
-static int check_complexity(const char *label, const char *text, uint64_t length, stl_error *err)
-{
-    int64_t depth = 0;
-    uint64_t values = 0;
-    bool in_string = false;
-    for (uint64_t i = 0; i < length; i++) {
-        char c = text[i];
-        if (in_string || c == '"') {
-            in_string = in_string != (c == '"');
-            i += c == '\\';
-            continue;
-        }
-        depth += (c == '{' || c == '[') - (c == '}' || c == ']');
-        values += c == '{' || c == '[' || c == ',';
-        if (depth > STL_MAX_NESTING)
-            return stl_fail_value(err,
-                                  "%s nests its safetensors header more than %d deep, the limit",
-                                  label, STL_MAX_NESTING);
-        if (values > STL_MAX_SAFETENSORS_VALUES)
-            return stl_fail_value(
-                err, "%s has more than %" PRIu64 " values in its safetensors header, the limit",
-                label, STL_MAX_SAFETENSORS_VALUES);
-    }
-    return 0;
-}
-
-static int load_header(struct stl_scan *scan, uint64_t length, json_t **header, stl_error *err)
-{
-    const char *label = scan->label.text;
-    if (length > STL_MAX_SAFETENSORS_HEADER)
-        return stl_fail_value(
-            err, "%s claims a safetensors header of %" PRIu64 " bytes; the limit is %s", label,
-            length, BYTES(STL_MAX_SAFETENSORS_HEADER));
-    int rc = stl_stream_require(&scan->stream, LENGTH_BYTES + length, err);
-    if (rc < 0)
-        return rc;
-    char *text = malloc(length + 1);
-    rc = text ? stl_stream_read(&scan->stream, LENGTH_BYTES, text, length, err)
-              : stl_fail_memory(err);
-    if (rc == 0)
-        rc = check_complexity(label, text, length, err);
-    if (rc == 0) {
-        json_error_t problem;
-        *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
-        if (!json_is_object(*header))
-            rc = stl_fail_value(err, "the safetensors header of %s is not a valid JSON object: %s",
-                                label, *header ? "it is a list" : QUOTED(problem.text));
-    }
-    free(text);
-    return rc;
 }
 
 static bool is_list_of_counts(const json_t *list)
@@ -151,7 +98,7 @@ static int compare_entries(const void *first, const void *second)
     return strcmp(a->key, b->key);
 }
 
-/* Lists the tensors in the file's order. */
+/* Lists the tensors in the order of their data, and fails if two overlap. */
 static int read_entries(const struct stl_scan *scan, json_t *header, struct entry *entries,
                         size_t *count, stl_error *err)
 {
@@ -159,7 +106,8 @@ static int read_entries(const struct stl_scan *scan, json_t *header, struct entr
         const char *key = json_object_iter_key(at);
         if (!strcmp(key, METADATA))
             continue;
-        int rc = read_entry(scan->name, key, json_object_iter_value(at), &entries[(*count)++], err);
+        int rc = read_entry(scan->input.file->name, key, json_object_iter_value(at),
+                            &entries[(*count)++], err);
         if (rc < 0)
             return rc;
     }
@@ -177,18 +125,19 @@ static struct stl_type type_from_name(const char *name)
     for (size_t i = 0; i < STL_COUNT_OF(dtypes); i++)
         if (!strcmp(name, dtypes[i].name))
             return stl_type_of(dtypes[i].dtype);
-    /* The bytes of the rarer 8-bit floats can still be loaded, through a view. */
+    /* Other 8-bit floats open as void, so that a view can still load their bytes. */
     bool one_byte = !strncmp(name, "F8_", 3);
     return (struct stl_type){.dtype = one_byte ? STL_VOID : STL_DTYPE_NONE, .bytes = one_byte};
 }
 
+/* Fills in a tensor's type and shape, and checks them against the bytes that its entry spans. */
 static int describe_tensor(const struct entry *entry, const char *label, struct stl_tensor *tensor,
                            stl_error *err)
 {
-    struct stl_layout *layout = &tensor->layout;
+    struct stl_tensor_layout *layout = &tensor->layout;
     tensor->type = type_from_name(entry->dtype);
     if (json_array_size(entry->shape) > STL_MAX_RANK)
-        return stl_fail_rank(label, err);
+        return stl_fail_too_many_axes(label, err);
     for (; layout->rank < json_array_size(entry->shape); layout->rank++)
         layout->shape[layout->rank] = count_at(entry->shape, layout->rank);
     if (!tensor->type.dtype)
@@ -206,38 +155,42 @@ static int describe_tensor(const struct entry *entry, const char *label, struct 
     return 0;
 }
 
-static int emit(struct stl_scan *scan, const struct entry *entry, uint64_t data_start,
-                stl_error *err)
+static int emit_entry(struct stl_scan *scan, const struct entry *entry, uint64_t data_start,
+                      stl_error *err)
 {
-    const struct stl_label label = stl_label_tensor(scan->name, entry->key);
+    const struct stl_label label = stl_label_tensor(scan->input.file->name, entry->key);
     struct stl_tensor tensor = {.key = entry->key, .layout.offset = data_start + entry->begin};
     describe_tensor(entry, label.text, &tensor, &tensor.refusal);
-    scan->stream.label = label.text;
-    int rc = stl_scan_emit(scan, &scan->stream, &tensor, err);
-    scan->stream.label = scan->label.text;
+    scan->input.label = label.text;
+    int rc = stl_scan_emit(scan, &scan->input, &tensor, err);
+    scan->input.label = scan->label.text;
     return rc;
 }
 
-static int describe(struct stl_scan *scan, stl_error *err)
+static int describe_safetensors(struct stl_scan *scan, stl_error *err)
 {
-    if (scan->head_bytes > LENGTH_BYTES && scan->head[LENGTH_BYTES] != '{')
+    const size_t seen = stl_sub_capped(scan->head_bytes, LENGTH_BYTES);
+    const char first = stl_first_json_character(scan->head + LENGTH_BYTES, seen);
+    if (seen && first != '{' && (first || !scan->head[LENGTH_BYTES]))
         return stl_fail_not_format(scan->label.text, "a safetensors file", err);
-    const uint64_t length = stl_little(scan->head, LENGTH_BYTES);
+    const uint64_t length = stl_little_endian(scan->head, LENGTH_BYTES);
     json_t *header = NULL;
     struct entry *entries = NULL;
     size_t count = 0;
-    int rc = load_header(scan, length, &header, err);
+    int rc = stl_read_json_object(&scan->input, LENGTH_BYTES, length, "safetensors header", &header,
+                                  err);
     if (rc == 0) {
         entries = calloc(json_object_size(header) + 1, sizeof *entries);
         rc = entries ? read_entries(scan, header, entries, &count, err) : stl_fail_memory(err);
     }
-    /* A cut download is reported whichever tensor is asked for, unless `rows` may explain it. */
+    /* Check the size against the last tensor, to report a cut download whichever one is wanted.
+     * With `rows`, the caller may be opening such a file on purpose. */
     const uint64_t data_start = LENGTH_BYTES + length;
     if (rc == 0 && count && !scan->request->has_rows)
-        rc = stl_stream_expect(&scan->stream, data_start + entries[count - 1].end, false, err);
+        rc = stl_scan_expect_end(scan, data_start + entries[count - 1].end, err);
     for (size_t i = 0; rc == 0 && i < count; i++)
-        if (stl_scan_wants(scan, entries[i].key))
-            rc = emit(scan, &entries[i], data_start, err);
+        if (stl_scan_wants_key(scan, entries[i].key))
+            rc = emit_entry(scan, &entries[i], data_start, err);
     free(entries);
     json_decref(header);
     return rc;
@@ -245,6 +198,6 @@ static int describe(struct stl_scan *scan, stl_error *err)
 
 const struct stl_format stl_format_safetensors = {.name = "safetensors",
                                                   .extension = ".safetensors",
-                                                  .match = match,
-                                                  .describe = describe,
+                                                  .match = match_safetensors,
+                                                  .describe = describe_safetensors,
                                                   .has_keys = true};

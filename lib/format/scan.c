@@ -1,22 +1,21 @@
 /* One pass over one file: open it, have its format describe it, and choose among its keys. */
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "format/format.h"
+#include "storage/object.h"
 
 #define LISTED_KEYS 12
 
-struct stl_label stl_label_tensor(const char *name, const char *key)
+struct stl_label stl_label_tensor(const char *file_name, const char *key)
 {
     struct stl_label label;
     snprintf(label.text, sizeof label.text, "%s%s%s", key ? QUOTED(key) : "", key ? " in " : "",
-             QUOTED(name));
+             QUOTED(file_name));
     return label;
 }
 
-static void list_key(struct stl_scan *scan, const char *key)
+/* Appends a key to scan->keys, the list that messages show. A list that is full ends in "...". */
+static void add_to_key_list(struct stl_scan *scan, const char *key)
 {
     static const char more[] = ", ...";
     char *list = scan->keys.text;
@@ -34,30 +33,35 @@ static void list_key(struct stl_scan *scan, const char *key)
     stl_quote(list + used + separator, room - separator, key);
 }
 
-bool stl_scan_wants(struct stl_scan *scan, const char *key)
+bool stl_scan_wants_key(struct stl_scan *scan, const char *key)
 {
     const char *wanted = scan->request->options.key;
-    list_key(scan, key);
+    add_to_key_list(scan, key);
     scan->key_count++;
     return wanted ? !strcmp(wanted, key) : scan->lists_all || scan->key_count == 1;
 }
 
-int stl_scan_emit(struct stl_scan *scan, struct stl_stream *stream, struct stl_tensor *tensor,
+int stl_scan_emit(struct stl_scan *scan, struct stl_input *input, struct stl_tensor *tensor,
                   stl_error *err)
 {
     if (!tensor->refusal.code)
-        stl_tensor_check(tensor, stream, scan->request, &tensor->refusal);
-    tensor->layout.extent = stream->extent;
+        stl_tensor_check(scan, input, tensor, &tensor->refusal);
+    tensor->layout.region = input->region;
     scan->emitted++;
-    /* Only a fault of the content belongs to one tensor. */
+    /* A fault in the content concerns this tensor alone, and goes to the sink. Any other failure,
+     * such as a read error, ends the scan. */
     int rc = tensor->refusal.code && tensor->refusal.kind != STL_ERROR_VALUE
                  ? stl_fail_again(err, &tensor->refusal)
                  : scan->sink(scan->context, scan, tensor, err);
     stl_type_clear(&tensor->type);
+    stl_source_release(tensor->source);
+    stl_row_places_clear(&tensor->places);
     return rc;
 }
 
-static int check_keys(const struct stl_scan *scan, stl_error *err)
+/* After a format with keys has gone through them all: fails if the caller's key was not among them,
+ * or if the caller gave none and there are several. */
+static int check_key_was_found(const struct stl_scan *scan, stl_error *err)
 {
     const char *wanted = scan->request->options.key;
     if (!scan->key_count)
@@ -71,56 +75,45 @@ static int check_keys(const struct stl_scan *scan, stl_error *err)
     return 0;
 }
 
-static int describe(struct stl_scan *scan, stl_error *err)
+static int detect_and_describe(struct stl_scan *scan, stl_error *err)
 {
-    int rc = stl_detect(scan, err);
+    int rc = stl_detect_format(scan, err);
     if (rc < 0)
         return rc;
     if (scan->request->options.key && !scan->format->has_keys)
         return stl_fail_value(err, "%s is read as %s, which has no keys: leave out `key`",
                               scan->label.text, scan->format->name);
     rc = scan->format->describe(scan, err);
-    return rc == 0 && scan->format->has_keys ? check_keys(scan, err) : rc;
+    return rc == 0 && scan->format->has_keys ? check_key_was_found(scan, err) : rc;
 }
 
-static int check_regular(struct stl_scan *scan, stl_error *err)
+static int warn_if_not_cached(struct stl_scan *scan, stl_error *err)
 {
-    struct stat status;
-    if (fstat(scan->stream.fd, &status) != 0)
-        return stl_fail_errno(err, errno, "cannot examine %s", scan->label.text);
-    if (S_ISDIR(status.st_mode))
-        return stl_fail(err, STL_ERROR_IO, EISDIR,
-                        "%s is a directory: name the files in it, with a glob such as *.npy",
-                        scan->label.text);
-    if (!S_ISREG(status.st_mode))
-        return stl_fail_value(err,
-                              "%s is a %s, not a regular file: rows are read at any offset, so "
-                              "save the data to a file first",
-                              scan->label.text, S_ISFIFO(status.st_mode) ? "pipe" : "device");
-    scan->stream.extent = stl_extent_plain(0, (uint64_t)status.st_size);
-    return 0;
+    const struct stl_object *object = scan->input.file->object;
+    if (!object || !object->remote->cache || stl_object_is_cached(object) || !object->version.bytes)
+        return 0;
+    return stl_warn(&scan->warnings, err,
+                    "%s will be fetched again in every epoch, because its server gives neither an "
+                    "ETag nor a Last-Modified to show that a cached copy is current: download the "
+                    "file, or leave out `cache_dir`",
+                    scan->label.text);
 }
 
 int stl_scan_file(struct stl_scan *scan, stl_error *err)
 {
-    scan->label = stl_phrase_quote(scan->name);
-    /* Without O_NONBLOCK, opening a FIFO waits for a writer. */
-    int fd;
-    do
-        fd = open(scan->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    while (fd < 0 && errno == EINTR);
-    if (fd < 0 && errno == ENOENT && strstr(scan->name, "://"))
-        return stl_fail(err, STL_ERROR_IO, ENOENT,
-                        "cannot open %s: only local files are read, so download or mount it first",
-                        scan->label.text);
-    if (fd < 0)
-        return stl_fail_errno(err, errno, "cannot open %s", scan->label.text);
-
-    scan->stream = (struct stl_stream){.label = scan->label.text, .fd = fd};
-    int rc = check_regular(scan, err);
+    struct stl_handle file;
+    int rc = stl_handle_open(&file, scan->path, scan->request->options.remote, err);
+    if (rc < 0)
+        return rc;
+    scan->label = stl_phrase_quote(file.name);
+    scan->input = (struct stl_input){.label = scan->label.text,
+                                     .file = &file,
+                                     .region = stl_uncompressed_region(0, file.version.bytes)};
+    rc = warn_if_not_cached(scan, err);
     if (rc == 0)
-        rc = describe(scan, err);
-    stl_stream_close(&scan->stream);
-    close(fd);
+        rc = detect_and_describe(scan, err);
+    stl_input_close(&scan->input);
+    scan->input.file = NULL;
+    stl_handle_close(&file);
     return rc;
 }

@@ -2,13 +2,13 @@
 #ifndef STL_FORMAT_ZIP_H
 #define STL_FORMAT_ZIP_H
 
-#include "format/stream.h"
+#include "format/input.h"
 
 #define STL_ZIP_MEMBER_MAGIC "PK\3\4"
 #define STL_ZIP_END_MAGIC "PK\5\6"
 
 struct stl_zip {
-    struct stl_stream *file;
+    struct stl_input *file;
     uint8_t *directory; /* owned */
     uint64_t directory_bytes;
     uint64_t next;
@@ -29,7 +29,7 @@ struct stl_zip_member {
 bool stl_zip_is_header(const uint8_t *head, size_t bytes);
 
 /* Reads the directory. The caller closes the archive, on failure too. */
-int stl_zip_open(struct stl_zip *zip, struct stl_stream *file, stl_error *err);
+int stl_zip_open(struct stl_zip *zip, struct stl_input *file, stl_error *err);
 void stl_zip_close(struct stl_zip *zip);
 
 /* Returns 1 with the next member, or 0 after the last. */
@@ -37,6 +37,6 @@ int stl_zip_next(struct stl_zip *zip, struct stl_zip_member *member, stl_error *
 
 /* Finds a member's data. `label` names it in messages. */
 int stl_zip_locate(struct stl_zip *zip, const struct stl_zip_member *member, const char *label,
-                   struct stl_extent *extent, stl_error *err);
+                   struct stl_file_region *region, stl_error *err);
 
 #endif

@@ -1,3 +1,8 @@
+/* Compiles programs for the gather kernel, and launches it. A program says where a field's elements
+ * lie in a piece of a stored row, and which steps convert them.
+ *
+ * On the device, a program is one blob: the struct, then the mean and std of each channel of each
+ * normalisation, and then the lookup table if it has one. */
 #include "gather/program.h"
 
 #include <fenv.h>
@@ -6,9 +11,11 @@
 #include "base/error.h"
 #include "base/math.h"
 
+/* A lookup table has 256 results for each channel, so it suits only few channels. */
 #define MOST_LOOKUP_CHANNELS 64
 
-/* A few blocks fill the link, and more would only take the GPU from the model. */
+/* The thread blocks that a job gets. A few keep PCIe busy, and more would only take the GPU away
+ * from the model. */
 #define COPY_BLOCKS 4 /* for whole vectors, in runs of LONG_RUN_BYTES or more */
 #define LIGHT_BLOCKS 8
 #define SMALL_PIECE_BLOCKS 16 /* for pieces below SMALL_PIECE_BYTES, which take longer to find */
@@ -17,7 +24,9 @@
 #define LONG_RUN_BYTES (64 * STL_KIB)
 #define MOST_GRID_BLOCKS 64 /* further jobs go in the next launch */
 
-/* Finds the digits that choose the channel, and how many elements in a row share one. */
+/* A pattern reads an element's index as digits, one for each axis. This keeps the digits from the
+ * first to the last that affect the element's channel. `*repeat` gets the number of consecutive
+ * elements that have the same channel. */
 static struct stl_pattern channel_digits(const struct stl_conversion *conversion, uint64_t *repeat)
 {
     const struct stl_pattern *all = &conversion->channels;
@@ -32,7 +41,8 @@ static struct stl_pattern channel_digits(const struct stl_conversion *conversion
     return digits;
 }
 
-/* Lays out the steps, with `channels` as an offset in the blob, and returns the blob's size. */
+/* Turns the conversions into steps, and sets the element sizes. Each step's `channels` is still an
+ * offset in the blob. Returns the blob's size so far. */
 static uint64_t describe_steps(struct stl_program *program, const struct stl_program_source *source)
 {
     uint64_t bytes = sizeof *program;
@@ -59,6 +69,8 @@ static uint64_t describe_steps(struct stl_program *program, const struct stl_pro
     return bytes;
 }
 
+/* Describes a piece as runs of adjacent elements. If the innermost axis has no gaps, it is the run.
+ * Otherwise each element is a run of its own. */
 static void describe_runs(struct stl_program *program, const struct stl_program_source *source)
 {
     struct stl_pattern runs = source->within;
@@ -71,6 +83,8 @@ static void describe_runs(struct stl_program *program, const struct stl_program_
     program->shift = source->shift;
 }
 
+/* Whether a table of precomputed results can replace the steps. That needs one-byte elements, and
+ * normalisations that all have the same few channels. Also sets the table's period and repeat. */
 static bool suits_lookup(struct stl_program *program)
 {
     program->lookup_repeat = program->lookup_period = 1;
@@ -88,6 +102,8 @@ static bool suits_lookup(struct stl_program *program)
            program->lookup_period <= MOST_LOOKUP_CHANNELS && program->lookup_repeat <= UINT32_MAX;
 }
 
+/* Chooses among a plain copy, a lookup table and the general steps. A copy ignores the real
+ * elements, and counts in the widest unit of up to 16 bytes that divides a run. */
 static void choose_method(struct stl_program *program, const struct stl_program_source *source)
 {
     if (program->step_count) {
@@ -102,8 +118,9 @@ static void choose_method(struct stl_program *program, const struct stl_program_
     program->run_elements = run_bytes / program->in_bytes;
 }
 
-/* Whether the kernel goes element by element, and so is bound by arithmetic or latency. */
-static bool is_heavy(const struct stl_program *program)
+/* Whether the kernel must go element by element, because the runs are very short or the conversion
+ * has no fast loop. Its speed is then not limited by PCIe, so it needs more blocks. */
+static bool goes_by_element(const struct stl_program *program)
 {
     if (program->run_elements * program->in_bytes < STL_VECTOR_BYTES && program->runs > 1)
         return true;
@@ -115,9 +132,10 @@ static bool is_heavy(const struct stl_program *program)
 #undef IS_FAST
 }
 
-static uint32_t blocks_for(const struct stl_program *program, uint64_t piece_items)
+/* The thread blocks that keep PCIe busy with this program. A piece takes `piece_items` loads. */
+static uint32_t count_blocks(const struct stl_program *program, uint64_t piece_items)
 {
-    if (is_heavy(program))
+    if (goes_by_element(program))
         return HEAVY_BLOCKS;
     if (piece_items < SMALL_PIECE_BYTES / STL_VECTOR_BYTES)
         return SMALL_PIECE_BLOCKS;
@@ -126,6 +144,8 @@ static uint32_t blocks_for(const struct stl_program *program, uint64_t piece_ite
                                                                                : LIGHT_BLOCKS;
 }
 
+/* Writes the mean and std of each normalisation's channels, in the order in which a row meets them.
+ */
 static void fill_channels(uint8_t *blob, const struct stl_program_source *source)
 {
     struct stl_channel *channel = (struct stl_channel *)(blob + sizeof(struct stl_program));
@@ -141,8 +161,8 @@ static void fill_channels(uint8_t *blob, const struct stl_program_source *source
     }
 }
 
-/* Turns the offsets in a program into addresses. */
-static struct stl_program placed_at(struct stl_program program, const void *blob)
+/* Returns the program with its offsets turned into addresses, for a blob that lies at `blob`. */
+static struct stl_program with_addresses(struct stl_program program, const void *blob)
 {
     for (uint32_t i = 0; i < program.step_count; i++)
         program.steps[i].channels += (uintptr_t)blob;
@@ -150,9 +170,11 @@ static struct stl_program placed_at(struct stl_program program, const void *blob
     return program;
 }
 
+/* Works out the result of the steps for each byte value in each channel. It uses the default
+ * rounding mode, whatever the caller has set, so that the results match the GPU's. */
 static void fill_lookup(uint8_t *blob, const struct stl_program *program)
 {
-    const struct stl_program on_host = placed_at(*program, blob);
+    const struct stl_program on_host = with_addresses(*program, blob);
     fenv_t callers;
     fegetenv(&callers);
     fesetenv(FE_DFL_ENV);
@@ -165,6 +187,7 @@ static void fill_lookup(uint8_t *blob, const struct stl_program *program)
     fesetenv(&callers);
 }
 
+/* Builds the blob on the host, and copies it to the device. */
 int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_source *source,
                         struct stl_device *device, void *stream, stl_error *err)
 {
@@ -178,7 +201,9 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
     }
     compiled->piece_items =
         program.runs * stl_div_up(program.run_elements * program.in_bytes, STL_VECTOR_BYTES);
-    compiled->blocks = blocks_for(&program, compiled->piece_items);
+    /* A small GPU gives up no more than a quarter of its multiprocessors. */
+    compiled->blocks = (uint32_t)stl_min(count_blocks(&program, compiled->piece_items),
+                                         stl_max(device->multiprocessors / 4, COPY_BLOCKS));
 
     uint8_t *blob = calloc(1, bytes);
     if (!blob)
@@ -188,7 +213,7 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
         fill_lookup(blob, &program);
     int rc = device->ops->allocate(device, &compiled->program, bytes, err);
     if (rc == 0) {
-        program = placed_at(program, compiled->program);
+        program = with_addresses(program, compiled->program);
         memcpy(blob, &program, sizeof program);
         rc = stl_device_copy_now(device, compiled->program, blob, bytes, stream, err);
     }
@@ -196,6 +221,31 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
     return rc;
 }
 
+int stl_program_compile_copy(struct stl_compiled *compiled, uint64_t piece_bytes,
+                             struct stl_device *device, void *stream, stl_error *err)
+{
+    struct stl_program_source source = {.dtype = STL_UINT8};
+    stl_pattern_append(&source.within, piece_bytes, 1);
+    return stl_program_compile(compiled, &source, device, stream, err);
+}
+
+/* Loads from the GPU's own memory return much sooner than those that cross the link. So it takes
+ * more blocks to keep as many of the slow ones in flight. If none is slow, the job takes the whole
+ * GPU for a moment, which costs the model no more than a few blocks for longer would. */
+struct stl_compiled stl_program_widen(struct stl_compiled compiled, const struct stl_device *device,
+                                      uint64_t pieces, uint64_t pieces_on_gpu)
+{
+    const uint64_t whole_gpu = 2 * (uint64_t)device->multiprocessors;
+    if (pieces_on_gpu == pieces)
+        compiled.blocks = (uint32_t)stl_max(whole_gpu, compiled.blocks);
+    else if (pieces_on_gpu)
+        compiled.blocks = (uint32_t)stl_clamp(compiled.blocks * pieces / (pieces - pieces_on_gpu),
+                                              compiled.blocks, whole_gpu / 2);
+    return compiled;
+}
+
+/* Adds a job to the next launch, and first sends that launch off if the job does not fit in it. A
+ * job gets no more blocks than it has work for. */
 int stl_launcher_add(struct stl_launcher *launcher, const struct stl_compiled *compiled,
                      struct stl_gather_job job, stl_error *err)
 {
@@ -203,8 +253,9 @@ int stl_launcher_add(struct stl_launcher *launcher, const struct stl_compiled *c
         return 0;
     const uint64_t useful = stl_div_up(job.pieces * compiled->piece_items, STL_GATHER_THREADS);
     const uint64_t blocks = stl_min(useful, stl_div_up(compiled->blocks, launcher->batches));
+    const uint64_t most_blocks = stl_max(MOST_GRID_BLOCKS, 2 * (uint64_t)compiled->blocks);
     const uint64_t jobs = launcher->launch.job_count + 1;
-    if (jobs > STL_MAX_JOBS || jobs * stl_max(launcher->blocks, blocks) > MOST_GRID_BLOCKS) {
+    if (jobs > STL_MAX_JOBS || jobs * stl_max(launcher->blocks, blocks) > most_blocks) {
         int rc = stl_launcher_flush(launcher, err);
         if (rc < 0)
             return rc;

@@ -1,176 +1,198 @@
-/* The gather thread: launches staged parts into batches, and hands finished batches on. */
+#include "loader/gatherer.h"
+
 #include "base/system.h"
-#include "loader/loader.h"
+#include "gather/span_launcher.h"
 
-/* A launch costs more than filling a small batch, so those that are waiting share one. */
-#define MOST_SHARED_BYTES (4 * STL_MIB)
-
-/* Parts that go in one launch: some rows of one batch, or several whole batches. */
-struct group {
-    uint64_t first;
-    uint64_t count;
-    void *stream;
-};
-
-static bool ends_batch(const struct stl_part *part)
+/* Where the part's first row goes in one column of the batch. */
+static uint64_t output_address(const stl_batch *batch, size_t column, const struct stl_part *part)
 {
-    return part->first_row + part->rows == part->batch_rows;
+    return (uintptr_t)batch->memory + batch->offsets[column] +
+           part->first_row * batch->pool->row_bytes[column];
 }
 
-static uint64_t batch_bytes(const stl_loader *loader, const struct stl_part *part)
+/* Adds the job that writes the part's rows of one output. */
+static int add_output_job(const struct stl_gatherer *gatherer, size_t index,
+                          const struct stl_part *part, const stl_batch *batch,
+                          struct stl_launcher *launcher, stl_error *err)
 {
-    return stl_mul_capped(part->batch_rows, loader->row_bytes);
+    struct stl_device *device = launcher->device;
+    const struct stl_output *output = &gatherer->config->outputs[index];
+    const struct stl_row_source *source = &part->sources[output->track];
+    const struct stl_gather_job job = {
+        .addresses = source->addresses,
+        .packed = source->packed,
+        .stride = source->stride,
+        .out = output_address(batch, output->field, part),
+        .pieces = part->rows * gatherer->config->tracks[output->track].piece_count,
+    };
+    const struct stl_compiled program = stl_program_widen(gatherer->resources->programs[index],
+                                                          device, job.pieces, source->units_on_gpu);
+    int rc =
+        source->event ? device->ops->stream_wait(device, launcher->stream, source->event, err) : 0;
+    return rc < 0 ? rc : stl_launcher_add(launcher, &program, job, err);
 }
 
-bool stl_loader_runs_low(const stl_loader *loader)
+/* Adds all jobs of a part: one for each output, one for the ids, and those that fill caches. */
+static int add_jobs(const struct stl_gatherer *gatherer, const struct stl_part *part,
+                    const stl_batch *batch, struct stl_launcher *launcher, stl_error *err)
 {
-    return loader->ready.count < stl_max(loader->options.prefetch, loader->budget.depth / 2);
-}
-
-/* How many parts can be launched now, if up to `wanted` batches may be begun. */
-static uint64_t count_group(stl_loader *loader, uint64_t wanted)
-{
-    if (loader->launched == loader->staged)
-        return 0;
-    const struct stl_part *first = stl_part_at(loader, loader->launched);
-    uint64_t bytes = batch_bytes(loader, first);
-    const uint64_t room = loader->budget.ready_bytes / (loader->ready.count + 1 + STL_HELD_BATCHES);
-    if (!loader->filling.count && loader->ready.count && (!wanted || bytes > room))
-        return 0;
-    /* On the CPU a launch is a plain call, and sharing it would only hold the first batch up. */
-    if (first->rows < first->batch_rows || loader->device->kind == STL_DEVICE_CPU)
-        return 1;
-    uint64_t count = 1;
-    for (; count < stl_min(wanted, loader->staged - loader->launched); count++) {
-        const struct stl_part *part = stl_part_at(loader, loader->launched + count);
-        bytes = stl_add_capped(bytes, batch_bytes(loader, part));
-        if (!ends_batch(part) || bytes > MOST_SHARED_BYTES)
-            break;
+    const struct stl_config *config = gatherer->config;
+    int rc = 0;
+    for (size_t i = 0; i < config->output_count && part->rows && rc == 0; i++)
+        if (!config->fields[config->outputs[i].field]->sequences)
+            rc = add_output_job(gatherer, i, part, batch, launcher, err);
+    if (rc == 0 && part->ids) {
+        const struct stl_gather_job job = {.packed = (uintptr_t)part->ids,
+                                           .stride = sizeof *part->ids,
+                                           .out = output_address(batch, config->field_count, part),
+                                           .pieces = part->rows};
+        rc = stl_launcher_add(launcher, &gatherer->resources->programs[stl_id_program(config)], job,
+                              err);
     }
-    return count;
+    for (const struct stl_cache_fill *fill = part->fills; fill && rc == 0; fill = fill->next)
+        rc = stl_launcher_add(launcher, fill->program, fill->job, err);
+    return rc;
 }
 
-static int add_jobs(const stl_loader *loader, const struct stl_part *part, const stl_batch *batch,
-                    struct stl_launcher *launcher, stl_error *err)
+/* Adds the jobs that write the part's ragged, padded and packed fields. */
+static int add_span_jobs(const struct stl_gatherer *gatherer, const struct stl_part *part,
+                         const stl_batch *batch, struct stl_span_launcher *launcher, stl_error *err)
 {
     int rc = 0;
-    for (size_t i = 0; i < loader->pool->column_count && rc == 0; i++) {
-        struct stl_gather_job job = {
-            .out = (uintptr_t)batch->memory + batch->offsets[i] +
-                   part->first_row * loader->pool->row_bytes[i],
-        };
-        if (i == loader->field_count) {
-            job.packed = (uintptr_t)part->ids;
-            job.pieces = part->rows;
-        } else if (loader->layouts[i].track != SIZE_MAX) {
-            const uint64_t *addresses = part->addresses;
-            const struct stl_track *track = loader->tracks;
-            for (; track < loader->tracks + loader->layouts[i].track; track++)
-                addresses += part->rows * track->piece_count;
-            job.addresses = (uintptr_t)addresses;
-            job.pieces = part->rows * track->piece_count;
-        }
-        rc = stl_launcher_add(launcher, &loader->programs[i], job, err);
+    for (size_t i = 0; i < part->span_job_count && rc == 0; i++) {
+        const struct stl_planned_span_job *planned = &part->span_jobs[i];
+        struct stl_span_job job = planned->job;
+        const bool copies_offsets =
+            planned->program >= gatherer->config->output_count && !job.makes;
+        job.program = (uintptr_t)gatherer->resources->programs[planned->program].program;
+        job.out = copies_offsets ? (uintptr_t)stl_batch_offsets(batch, planned->field)
+                                 : (uintptr_t)stl_batch_data(batch, planned->field);
+        rc = stl_span_launcher_add(launcher, job, planned->moves_on_gpu, err);
     }
     return rc;
 }
 
-static int mark(struct stl_device *device, void **event, bool timed, void *stream, stl_error *err)
+/* The bytes of a batch's rows, without offsets and alignment. */
+static uint64_t count_bytes(const struct stl_config *config, const stl_batch *batch)
+{
+    uint64_t bytes = batch->rows * config->fixed_row_bytes;
+    for (size_t i = 0; i < config->spanned_count; i++)
+        bytes += stl_batch_items(batch, config->spanned[i].field) * config->spanned[i].item_bytes;
+    return bytes;
+}
+
+/* Records an event, and creates it first if this is its first use. */
+static int record_event(struct stl_device *device, void **event, bool timed, void *stream,
+                        stl_error *err)
 {
     int rc = *event ? 0 : device->ops->event_create(device, event, timed, err);
     return rc < 0 ? rc : device->ops->event_record(device, *event, stream, err);
 }
 
-static int take_batches(stl_loader *loader, struct group group, stl_error *err)
+/* Takes a batch from the pool for each part, unless the part continues the one in `filling`. */
+static int take_batches(struct stl_gatherer *gatherer, struct stl_launch_parts parts, void *stream,
+                        stl_error *err)
 {
-    while (loader->filling.count < group.count) {
-        const uint64_t rows = stl_part_at(loader, group.first + loader->filling.count)->batch_rows;
+    while (gatherer->filling.count < parts.count) {
+        const struct stl_part *part =
+            stl_part_at(gatherer->pipeline, parts.first + gatherer->filling.count);
         stl_batch *batch;
-        int rc = stl_pool_take(loader->pool, &batch, rows, group.stream, err);
+        const struct stl_batch_size size = {part->batch_rows, part->spanned_bytes, part->sizes};
+        int rc = stl_batch_pool_take(gatherer->resources->pool, &batch, size, stream, err);
         if (rc < 0)
             return rc;
-        stl_batch_list_push(&loader->filling, batch);
+        batch->bytes = count_bytes(gatherer->config, batch);
+        batch->gpu_hits = batch->host_hits = 0;
+        stl_batch_list_push(&gatherer->filling, batch);
     }
     return 0;
 }
 
-static int fill(stl_loader *loader, struct group group, stl_error *err)
+static int launch_kernels(struct stl_gatherer *gatherer, struct stl_launch_parts parts,
+                          void *stream, stl_error *err)
 {
     struct stl_launcher launcher = {
-        .device = loader->device, .stream = group.stream, .batches = (uint32_t)group.count};
+        .device = gatherer->resources->device, .stream = stream, .batches = (uint32_t)parts.count};
+    struct stl_span_launcher spans = {
+        .device = launcher.device, .stream = stream, .batches = launcher.batches};
+    uint64_t number = parts.first;
     int rc = 0;
-    for (const stl_batch *batch = loader->filling.first; batch && rc == 0; batch = batch->next)
-        rc = add_jobs(loader, stl_part_at(loader, group.first++), batch, &launcher, err);
+    for (stl_batch *batch = gatherer->filling.first; batch && rc == 0; batch = batch->next) {
+        const struct stl_part *part = stl_part_at(gatherer->pipeline, number++);
+        batch->gpu_hits += part->rows_from[STL_FROM_GPU];
+        batch->host_hits += part->rows_from[STL_FROM_HOST];
+        rc = add_jobs(gatherer, part, batch, &launcher, err);
+        if (rc == 0)
+            rc = add_span_jobs(gatherer, part, batch, &spans, err);
+    }
+    if (rc == 0)
+        rc = stl_span_launcher_flush(&spans, err);
     return rc < 0 ? rc : stl_launcher_flush(&launcher, err);
 }
 
-static int mark_filled(stl_loader *loader, void *stream, stl_error *err)
+/* Records each batch's `filled` event, which the consumer's stream will wait for. */
+static int mark_filled(struct stl_gatherer *gatherer, void *stream, stl_error *err)
 {
+    struct stl_device *device = gatherer->resources->device;
     int rc = 0;
-    for (stl_batch *batch = loader->filling.first; batch && rc == 0; batch = batch->next) {
+    for (stl_batch *batch = gatherer->filling.first; batch && rc == 0; batch = batch->next) {
         batch->filled_with_next = batch->next != NULL;
-        rc = loader->device->ops->event_record(loader->device, batch->filled, stream, err);
+        rc = device->ops->event_record(device, batch->filled, stream, err);
     }
     return rc;
 }
 
-static int launch(stl_loader *loader, struct group group, stl_error *err)
+/* Queues the parts' kernels, and then the event that tells the reader when it may retire them. */
+static int launch(struct stl_gatherer *gatherer, struct stl_launch_parts parts, void *stream,
+                  stl_error *err)
 {
-    struct stl_device *device = loader->device;
-    struct stl_part *first = stl_part_at(loader, group.first);
-    const bool traced = loader->options.trace != NULL;
-    first->launched_parts = group.count;
+    struct stl_device *device = gatherer->resources->device;
+    struct stl_part *first = stl_part_at(gatherer->pipeline, parts.first);
+    const bool traced = gatherer->config->options.trace != NULL;
+    first->parts_in_launch = parts.count;
 
-    int rc = take_batches(loader, group, err);
+    int rc = take_batches(gatherer, parts, stream, err);
     if (rc == 0 && traced) {
         first->launch_ns[0] = stl_now_ns();
-        rc = mark(device, &first->begun, true, group.stream, err);
+        rc = record_event(device, &first->begun_event, true, stream, err);
     }
     if (rc == 0)
-        rc = fill(loader, group, err);
+        rc = launch_kernels(gatherer, parts, stream, err);
     if (traced)
         first->launch_ns[1] = stl_now_ns();
-    if (rc == 0 && ends_batch(first))
-        rc = mark_filled(loader, group.stream, err);
-    return rc < 0 ? rc : mark(device, &first->gathered, traced, group.stream, err);
+    if (rc == 0 && stl_part_ends_batch(first))
+        rc = mark_filled(gatherer, stream, err);
+    return rc < 0 ? rc : record_event(device, &first->finished_event, traced, stream, err);
 }
 
-int stl_gatherer_work(stl_loader *loader, stl_error *err)
+/* All parts of one batch go on one stream, so that the event after the last covers them all. */
+int stl_gatherer_run(struct stl_gatherer *gatherer, stl_error *err)
 {
-    uint64_t told = 0;   /* parts launched when the reader was last told */
-    uint64_t wanted = 0; /* batches, until the queue has been topped up */
     size_t turn = 0;
-    int rc = 0;
-    pthread_mutex_lock(&loader->lock);
-    while (!loader->stopping && !loader->failure.code) {
-        if (stl_loader_runs_low(loader))
-            wanted = stl_sub_capped(loader->budget.depth, loader->ready.count);
-        const struct group group = {loader->launched, count_group(loader, wanted),
-                                    loader->streams[turn % STL_STREAMS]};
-        if (!group.count) {
-            pthread_cond_wait(&loader->for_gatherer, &loader->lock);
-            continue;
-        }
-        pthread_mutex_unlock(&loader->lock);
-        rc = launch(loader, group, err);
-        pthread_mutex_lock(&loader->lock);
+    struct stl_launch_parts parts;
+    while (stl_pipeline_wait_for_parts(gatherer->pipeline, gatherer->filling.count > 0, &parts)) {
+        int rc = launch(gatherer, parts, gatherer->resources->streams[turn % STL_STREAMS], err);
         if (rc < 0)
-            break;
-
-        loader->launched += group.count;
-        if (ends_batch(stl_part_at(loader, group.first))) {
-            while (loader->filling.count)
-                stl_batch_list_push(&loader->ready, stl_batch_list_pop(&loader->filling));
-            wanted = stl_sub_capped(wanted, group.count);
-            turn++;
-            pthread_cond_broadcast(&loader->for_consumer);
-        }
-        /* A reader that is far ahead is woken for several parts at once. */
-        if (4 * (loader->launched - told) >= loader->staged - loader->launched) {
-            told = loader->launched;
-            stl_loader_tell_reader(loader);
-        }
+            return rc;
+        stl_pipeline_finish_launch(gatherer->pipeline, parts, &gatherer->filling);
+        turn += !gatherer->filling.count;
     }
-    pthread_mutex_unlock(&loader->lock);
-    return rc < 0 ? rc : 0;
+    return 0;
+}
+
+void stl_gatherer_drop_batches(struct stl_gatherer *gatherer)
+{
+    while (gatherer->filling.count)
+        stl_batch_pool_give(stl_batch_list_pop(&gatherer->filling), true);
+}
+
+void stl_gatherer_destroy_events(struct stl_gatherer *gatherer)
+{
+    struct stl_device *device = gatherer->resources->device;
+    for (size_t i = 0; i < STL_PARTS; i++) {
+        struct stl_part *part = stl_part_at(gatherer->pipeline, i);
+        device->ops->event_destroy(device, part->finished_event);
+        device->ops->event_destroy(device, part->begun_event);
+        part->finished_event = part->begun_event = NULL;
+    }
 }

@@ -1,203 +1,246 @@
-/* The reader thread: frees the staging of finished gathers, feeds the stores, plans parts, and
- * hands those whose rows have arrived to the gather thread. */
+#include "loader/reader.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
 #include "base/system.h"
-#include "loader/loader.h"
 
 /* Small parts are planned several at a time, so that their reads start in one system call. */
 #define MOST_PARTS_A_TURN 64
 #define MOST_ROWS_A_TURN 2048
 
-/* A longer first batch may come sooner from a store than by reads of its own. */
+/* A first batch with more rows than this may come sooner from a cache than by reads of its own. */
 #define MOST_ROWS_READ_FIRST 16384
 
-/* What the other threads had done at the start of a turn. */
-struct snapshot {
-    uint64_t news;
-    uint64_t launched;
-    uint64_t handed;
-};
+/* The longest sleep while a cache waits for something that cannot wake the reader. */
+#define POLL_NS 1000000
 
-static bool look(stl_loader *loader, struct snapshot *seen)
+int stl_reader_init(struct stl_reader *reader, struct stl_pipeline *pipeline,
+                    struct stl_sampler *sampler, stl_error *err)
 {
-    struct stl_progress *progress = &loader->reader.progress;
-    pthread_mutex_lock(&loader->lock);
-    *seen = (struct snapshot){loader->news, loader->launched, loader->handed};
-    progress->consumer_epoch = loader->cursor.epoch;
-    progress->more_epochs = loader->more_epochs || loader->options.repeat;
-    const bool go_on = !loader->stopping && !loader->failure.code;
-    pthread_mutex_unlock(&loader->lock);
-    return go_on;
-}
+    const struct stl_config *config = pipeline->config;
+    const struct stl_resources *resources = pipeline->resources;
+    *reader = (struct stl_reader){.config = config, .resources = resources, .pipeline = pipeline};
+    stl_read_queue_init(&reader->queue, (struct stl_files *)&resources->files,
+                        config->options.trace, config->options.trace_context);
+    reader->queue.engine = resources->io.engine;
+    reader->queue.depth = resources->io.depth;
+    reader->ring.bytes = resources->budget.ring_bytes;
+    reader->caches = calloc(config->track_count + 1, sizeof(struct stl_cache *));
+    reader->planner = (struct stl_planner){
+        .config = config, .sampler = sampler, .caches = reader->caches, .ring = &reader->ring};
+    if (!reader->caches)
+        return stl_fail_memory(err);
 
-/* Ties the GPU's clock to the host's, for the trace. */
-static int tie_clocks(stl_loader *loader, stl_error *err)
-{
-    struct stl_device *device = loader->device;
-    struct stl_reader *reader = &loader->reader;
-    int rc = 0;
-    if (!reader->trace_origin)
-        rc = device->ops->event_create(device, &reader->trace_origin, true, err);
+    struct stl_device *device = resources->device;
+    int rc = stl_planner_init(&reader->planner, resources, err);
     if (rc == 0)
-        rc = device->ops->event_record(device, reader->trace_origin, loader->streams[0], err);
-    if (rc == 0)
-        rc = device->ops->stream_finish(device, loader->streams[0], err);
-    reader->trace_origin_ns = stl_now_ns();
+        rc = device->ops->pin(device, (void **)&reader->ring.memory, reader->ring.bytes, err);
+    for (size_t i = 0; i < config->track_count && rc == 0; i++)
+        rc = stl_caches_create(&reader->caches[i], &resources->budget.shares[i], &reader->queue,
+                               device, resources->streams[0], err);
+    struct stl_engine *engine = resources->io.engine;
+    if (rc == 0 && engine && resources->budget.reads_into_ring)
+        reader->ring_is_registered =
+            engine->ops->offer(engine, reader->ring.memory, reader->ring.bytes);
     return rc;
 }
 
-/* Parts that shared a launch have the same times, which its `first` holds. */
-static void trace_gather(const stl_loader *loader, const struct stl_part *part,
-                         const struct stl_part *first)
+void stl_reader_clear(struct stl_reader *reader)
 {
-    struct stl_device *device = loader->device;
-    const struct stl_reader *reader = &loader->reader;
-    stl_trace_event event = {sizeof event,        STL_TRACE_GATHER,
-                             part->job.batch,     first->launch_ns[0],
-                             first->launch_ns[1], part->rows * loader->row_bytes};
-    if (device->kind == STL_DEVICE_CUDA) {
-        event.begin_ns = reader->trace_origin_ns +
-                         device->ops->event_interval_ns(device, reader->trace_origin, first->begun);
-        event.end_ns =
-            event.begin_ns + device->ops->event_interval_ns(device, first->begun, first->gathered);
-    }
-    loader->options.trace(loader->options.trace_context, &event);
+    if (!reader->pipeline)
+        return;
+    struct stl_device *device = reader->resources->device;
+    for (size_t i = 0; reader->caches && i < reader->config->track_count; i++)
+        stl_caches_destroy(reader->caches[i]);
+    device->ops->unpin(device, reader->ring.memory, reader->ring.bytes);
+    device->ops->event_destroy(device, reader->clock.event);
+    stl_planner_clear(&reader->planner);
+    free(reader->caches);
+    reader->pipeline = NULL;
 }
 
-static int retire(stl_loader *loader, uint64_t launched, stl_error *err)
+/* Frees the ring memory of the parts whose kernels have finished, and tells the caches how far
+ * that is. Returns 1 if there were any. */
+static int retire_parts(struct stl_reader *reader, uint64_t launched, stl_error *err)
 {
-    struct stl_device *device = loader->device;
-    struct stl_reader *reader = &loader->reader;
-    int moved = 0;
-    for (; reader->retired < launched; moved = 1) {
-        const struct stl_part *first = stl_part_at(loader, reader->retired);
-        int rc = device->ops->event_query(device, first->gathered, err);
+    struct stl_device *device = reader->resources->device;
+    const uint64_t before = reader->retired;
+    while (reader->retired < launched) {
+        const struct stl_part *first = stl_part_at(reader->pipeline, reader->retired);
+        int rc = device->ops->event_query(device, first->finished_event, err);
         if (rc < 0)
             return rc;
         if (rc == 0)
             break;
-        for (uint64_t i = 0; i < first->launched_parts; i++) {
-            const struct stl_part *part = stl_part_at(loader, reader->retired++);
+        for (uint64_t i = 0; i < first->parts_in_launch; i++) {
+            const struct stl_part *part = stl_part_at(reader->pipeline, reader->retired++);
             stl_ring_give_back(&reader->ring, part->ring_mark);
-            if (loader->options.trace)
-                trace_gather(loader, part, first);
+            if (reader->config->options.trace)
+                stl_trace_gather(&reader->clock, reader->pipeline, part, first);
         }
     }
-    reader->progress.retired = reader->retired < reader->planned
-                                   ? stl_part_at(loader, reader->retired)->place
-                                   : reader->progress.planned;
-    return moved;
+    struct stl_progress *progress = &reader->planner.progress;
+    progress->retired = reader->retired < reader->planned
+                            ? stl_part_at(reader->pipeline, reader->retired)->place
+                            : progress->planned;
+    return reader->retired != before;
 }
 
-static void hand_over(stl_loader *loader)
+/* Hands the gather thread the parts whose reads are done, in order. */
+static void stage_parts(struct stl_reader *reader)
 {
-    struct stl_reader *reader = &loader->reader;
     const uint64_t before = reader->staged;
     while (reader->staged < reader->planned &&
-           stl_job_done(&stl_part_at(loader, reader->staged)->job))
+           stl_read_group_done(&stl_part_at(reader->pipeline, reader->staged)->reads))
         reader->staged++;
-    if (reader->staged == before)
-        return;
-    pthread_mutex_lock(&loader->lock);
-    const bool was_starved = loader->launched == loader->staged;
-    loader->staged = reader->staged;
-    pthread_mutex_unlock(&loader->lock);
-    if (was_starved)
-        pthread_cond_signal(&loader->for_gatherer);
+    if (reader->staged != before)
+        stl_pipeline_stage(reader->pipeline, reader->staged);
 }
 
-/* Beside a store's large reads, a batch's small ones crawl. So the stores pause for the first
- * batch, and fill during the first step, which is often long. */
-static bool reading_first_batch(stl_loader *loader)
+static bool is_reading_first_batch(const struct stl_reader *reader)
 {
-    const struct stl_reader *reader = &loader->reader;
     if (reader->staged == reader->planned)
         return false;
-    const struct stl_part *part = stl_part_at(loader, reader->staged);
-    return part->job.batch == 0 && part->batch_rows <= MOST_ROWS_READ_FIRST;
+    const struct stl_part *part = stl_part_at(reader->pipeline, reader->staged);
+    return part->reads.batch == 0 && part->batch_rows <= MOST_ROWS_READ_FIRST;
 }
 
-static int pump_stores(stl_loader *loader, stl_error *err)
+/* Lets every cache read ahead. Returns 1 if any did something. */
+static int prefetch_into_caches(struct stl_reader *reader, stl_error *err)
 {
-    struct stl_reader *reader = &loader->reader;
-    int moved = 0;
-    /* A rank without a batch has no place for a store to work from. */
-    if ((loader->options.batch_size && !loader->batches) || reading_first_batch(loader))
+    /* A rank that gets no batches has no position to read ahead from. */
+    const struct stl_sampler *sampler = reader->planner.sampler;
+    if (sampler->schedule && !sampler->batches_per_epoch)
         return 0;
-    for (size_t i = 0; i < loader->track_count; i++) {
-        struct stl_store *store = reader->stores[i];
-        int rc = store ? store->ops->pump(store, &reader->progress, err) : 0;
+    /* The caches pause while the first batch is read, because their large reads would delay its
+     * small ones. They then fill during the first training step, which is often long. */
+    if (is_reading_first_batch(reader))
+        return 0;
+    int any = 0;
+    for (size_t i = 0; i < reader->config->track_count; i++)
+        for (struct stl_cache *cache = reader->caches[i]; cache; cache = stl_cache_after(cache)) {
+            int rc = cache->ops->prefetch(cache, &reader->planner.progress, err);
+            if (rc < 0)
+                return rc;
+            any |= rc;
+        }
+    return any;
+}
+
+static bool has_room_for_part(const struct stl_reader *reader)
+{
+    return reader->planned - reader->retired < STL_PARTS &&
+           reader->queue.waiting[STL_FOR_BATCH] < STL_QUEUE_DEPTH;
+}
+
+/* Plans some parts, and queues their reads. Returns 1 if there were any. */
+static int plan_parts(struct stl_reader *reader, uint64_t batches_taken, stl_error *err)
+{
+    struct stl_planner *planner = &reader->planner;
+    int parts = 0;
+    for (uint64_t rows = 0;
+         parts < MOST_PARTS_A_TURN && rows < MOST_ROWS_A_TURN && has_room_for_part(reader);
+         parts++) {
+        /* A cache answers this by letting a batch read its own rows. From a server, a request for
+         * each row would take longer than waiting for the cache. */
+        planner->progress.consumer_is_running_low =
+            !reader->resources->io.remote_files &&
+            planner->batches_planned - batches_taken <= reader->config->options.prefetch;
+        struct stl_part *part = stl_part_at(reader->pipeline, reader->planned);
+        int rc = stl_plan_part(planner, part, err);
         if (rc < 0)
             return rc;
-        moved |= rc;
+        if (rc == 0)
+            break;
+        stl_read_queue_add(&reader->queue, &part->reads, STL_FOR_BATCH);
+        reader->planned++;
+        rows += part->rows;
     }
-    return moved;
+    return parts > 0;
 }
 
-static int plan(stl_loader *loader, uint64_t handed, stl_error *err)
+static bool any_cache_needs_polling(const struct stl_reader *reader)
 {
-    struct stl_reader *reader = &loader->reader;
-    const uint64_t first_ticket = reader->progress.planned.ticket;
-    int parts = 0;
-    while (parts < MOST_PARTS_A_TURN &&
-           reader->progress.planned.ticket - first_ticket < MOST_ROWS_A_TURN) {
-        reader->progress.hurry = reader->batches - handed <= loader->options.prefetch;
-        int rc = stl_plan_part(loader, err);
-        if (rc <= 0)
-            return rc < 0 ? rc : parts > 0;
-        parts++;
-    }
-    return 1;
+    for (size_t i = 0; i < reader->config->track_count; i++)
+        for (const struct stl_cache *cache = reader->caches[i]; cache;
+             cache = stl_cache_after(cache))
+            if (cache->needs_polling)
+                return true;
+    return false;
 }
 
-/* Sleeps until something can have changed. Nothing is in flight. */
-static int rest(stl_loader *loader, const struct snapshot *seen, stl_error *err)
+/* Sleeps, when no read is in flight and nothing can be done now. If the planner has a batch or no
+ * free part, it needs what a running kernel still uses, so this waits for the oldest kernel.
+ * Otherwise it waits for another thread. */
+static int wait_for_work(struct stl_reader *reader, const struct stl_snapshot *snapshot,
+                         stl_error *err)
 {
-    const struct stl_reader *reader = &loader->reader;
-    /* Between batches the planner waits for the consumer, not for staging. */
-    const bool wants_staging = reader->in_batch || loader->options.batch_size ||
-                               reader->planned - reader->retired == STL_PARTS;
-    if (reader->retired < seen->launched && wants_staging)
-        return loader->device->ops->event_finish(
-            loader->device, stl_part_at(loader, reader->retired)->gathered, err);
-    pthread_mutex_lock(&loader->lock);
-    while (loader->news == seen->news)
-        pthread_cond_wait(&loader->for_reader, &loader->lock);
-    pthread_mutex_unlock(&loader->lock);
+    struct stl_device *device = reader->resources->device;
+    const bool needs_room = reader->planner.has_batch || !has_room_for_part(reader);
+    if (needs_room && reader->retired < snapshot->launched)
+        return device->ops->event_finish(
+            device, stl_part_at(reader->pipeline, reader->retired)->finished_event, err);
+    const uint64_t deadline = any_cache_needs_polling(reader) ? stl_now_ns() + POLL_NS : UINT64_MAX;
+    stl_pipeline_wait_for_change(reader->pipeline, snapshot, deadline);
     return 0;
 }
 
-static int take_turn(stl_loader *loader, const struct snapshot *seen, stl_error *err)
+/* Does each of the reader's jobs once. If none had anything to do, it sleeps. */
+static int take_turn(struct stl_reader *reader, const struct stl_snapshot *snapshot, stl_error *err)
 {
-    struct stl_queue *queue = &loader->reader.queue;
-    int retired, pumped, planned, finished;
-    if ((retired = retire(loader, seen->launched, err)) < 0)
+    struct stl_progress *progress = &reader->planner.progress;
+    progress->consumer_epoch = snapshot->consumer_epoch;
+    progress->consumer_wants_more_epochs = snapshot->consumer_wants_more_epochs;
+
+    int retired, prefetched, planned, finished_reads;
+    if ((retired = retire_parts(reader, snapshot->launched, err)) < 0)
         return retired;
-    if ((pumped = pump_stores(loader, err)) < 0)
-        return pumped;
-    if ((planned = plan(loader, seen->handed, err)) < 0)
+    if ((prefetched = prefetch_into_caches(reader, err)) < 0)
+        return prefetched;
+    if ((planned = plan_parts(reader, snapshot->batches_taken, err)) < 0)
         return planned;
-    const bool moved = retired || pumped || planned;
-    hand_over(loader);
-    if ((finished = stl_queue_run(queue, !moved, err)) < 0)
-        return finished;
-    hand_over(loader);
-    return moved || finished || queue->in_flight ? 0 : rest(loader, seen, err);
+    const bool did_work = retired || prefetched || planned;
+    stage_parts(reader);
+    if ((finished_reads = stl_read_queue_run(&reader->queue, !did_work, err)) < 0)
+        return finished_reads;
+    stage_parts(reader);
+    if (did_work || finished_reads || reader->queue.in_flight)
+        return 0;
+    return wait_for_work(reader, snapshot, err);
 }
 
-int stl_reader_work(stl_loader *loader, stl_error *err)
+static enum stl_wait_cause state_of(const struct stl_reader *reader)
 {
-    struct stl_reader *reader = &loader->reader;
-    for (size_t i = 0; i < loader->track_count; i++)
-        if (reader->stores[i])
-            reader->stores[i]->ops->reset(reader->stores[i], reader->cursor);
+    if (reader->queue.in_flight || any_cache_needs_polling(reader))
+        return STL_WAIT_FOR_READS;
+    return reader->planner.has_batch ? STL_WAIT_FOR_CPU : STL_WAIT_FOR_IDS;
+}
 
-    struct snapshot seen;
-    int rc = loader->options.trace ? tie_clocks(loader, err) : 0;
-    while (rc == 0 && look(loader, &seen))
-        rc = take_turn(loader, &seen, err);
+/* Forgets the parts of the thread's last run, and goes to the sampler's place. */
+static void reset(struct stl_reader *reader)
+{
+    reader->planned = reader->staged = reader->retired = 0;
+    reader->ring.head = reader->ring.tail = 0;
+    stl_planner_reset(&reader->planner);
+    for (size_t i = 0; i < reader->config->track_count; i++)
+        for (struct stl_cache *cache = reader->caches[i]; cache; cache = cache->next)
+            cache->ops->reset(cache, reader->planner.sampler->reader_start);
+}
+
+int stl_reader_run(struct stl_reader *reader, stl_error *err)
+{
+    reset(reader);
+    int rc = 0;
+    if (reader->config->options.trace)
+        rc = stl_trace_clock_set(&reader->clock, reader->resources, err);
+    struct stl_snapshot snapshot;
+    while (rc == 0 && stl_pipeline_take_snapshot(reader->pipeline, state_of(reader), &snapshot))
+        rc = take_turn(reader, &snapshot, err);
+    /* The consumer hears of a failure first, since the reads in flight may take long. */
     if (rc < 0)
-        stl_loader_fail(loader, err);
-    /* By this thread, because a buffered read fails if the thread that submitted it has ended. */
-    stl_queue_drain(&reader->queue);
+        stl_pipeline_fail(reader->pipeline, err);
+    /* This thread must wait for them, because a buffered read fails if its submitter has ended. */
+    stl_read_queue_drain(&reader->queue);
     return rc;
 }

@@ -1,30 +1,22 @@
-/* Starts and ends a loader's threads. */
-#include <stdlib.h>
-
+/* Starts and ends a loader's two threads. */
 #include "base/error.h"
 #include "base/system.h"
 #include "loader/loader.h"
 
-void stl_loader_tell_reader(stl_loader *loader)
+static int run_reader(stl_loader *loader, stl_error *err)
 {
-    loader->news++;
-    pthread_cond_signal(&loader->for_reader);
+    return stl_reader_run(&loader->reader, err);
 }
 
-void stl_loader_fail(stl_loader *loader, const stl_error *failure)
+static int run_gatherer(stl_loader *loader, stl_error *err)
 {
-    pthread_mutex_lock(&loader->lock);
-    if (!loader->failure.code)
-        loader->failure = *failure;
-    stl_loader_tell_reader(loader);
-    pthread_cond_signal(&loader->for_gatherer);
-    pthread_cond_broadcast(&loader->for_consumer);
-    pthread_mutex_unlock(&loader->lock);
+    return stl_gatherer_run(&loader->gatherer, err);
 }
 
+/* Runs a thread's work inside the device, and passes a failure on to the consumer. */
 static void work_on_device(stl_loader *loader, int (*work)(stl_loader *, stl_error *))
 {
-    struct stl_device *device = loader->device;
+    struct stl_device *device = loader->resources.device;
     struct stl_scope scope;
     stl_error failure;
     int rc = device->ops->enter(device, &scope, &failure);
@@ -33,73 +25,51 @@ static void work_on_device(stl_loader *loader, int (*work)(stl_loader *, stl_err
         device->ops->leave(device, &scope);
     }
     if (rc < 0)
-        stl_loader_fail(loader, &failure);
+        stl_pipeline_fail(&loader->pipeline, &failure);
 }
 
 static void reader_main(void *loader)
 {
-    work_on_device(loader, stl_reader_work);
+    work_on_device(loader, run_reader);
 }
 
 static void gatherer_main(void *loader)
 {
-    work_on_device(loader, stl_gatherer_work);
+    work_on_device(loader, run_gatherer);
 }
 
-int stl_loader_run(stl_loader *loader, stl_error *err)
+static int start_thread(stl_loader *loader, const char *name, void (*run)(void *), stl_error *err)
 {
-    struct stl_reader *reader = &loader->reader;
-    reader->planned = reader->staged = reader->retired = 0;
-    reader->ring.head = reader->ring.tail = 0;
-    pthread_mutex_lock(&loader->lock);
-    stl_planner_reset(loader, loader->cursor);
-    loader->staged = loader->launched = loader->handed = 0;
-    loader->stopping = false;
-    loader->failure.code = 0;
-    pthread_mutex_unlock(&loader->lock);
+    int rc = stl_thread_start(&loader->threads[loader->thread_count], name, run, loader, err);
+    loader->thread_count += rc == 0;
+    return rc;
+}
 
+int stl_loader_start_threads(stl_loader *loader, stl_error *err)
+{
     stl_error failure;
-    int rc = stl_thread_start(&loader->threads[0], "stl-read", reader_main, loader, &failure);
-    if (rc == 0) {
-        loader->thread_count++;
-        rc = stl_thread_start(&loader->threads[1], "stl-gather", gatherer_main, loader, &failure);
-    }
-    if (rc == 0) {
-        loader->thread_count++;
+    if (start_thread(loader, "stl-read", reader_main, &failure) == 0 &&
+        start_thread(loader, "stl-gather", gatherer_main, &failure) == 0)
         return 0;
-    }
-    stl_loader_fail(loader, &failure);
+    stl_pipeline_fail(&loader->pipeline, &failure);
     return stl_fail_again(err, &failure);
 }
 
-void stl_loader_halt(stl_loader *loader)
+void stl_loader_end_threads(stl_loader *loader)
 {
-    struct stl_device *device = loader->device;
-    pthread_mutex_lock(&loader->lock);
-    loader->stopping = true;
-    stl_loader_tell_reader(loader);
-    pthread_cond_signal(&loader->for_gatherer);
-    pthread_mutex_unlock(&loader->lock);
+    stl_pipeline_stop(&loader->pipeline);
     while (loader->thread_count)
         pthread_join(loader->threads[--loader->thread_count], NULL);
 
-    /* Gathers still read the staging and write the batches. */
+    /* Wait for the kernels that are still queued: they read the ring, and write the batches. */
+    struct stl_device *device = loader->resources.device;
     struct stl_scope scope;
     const bool entered = device->ops->enter(device, &scope, NULL) == 0;
     for (size_t i = 0; i < STL_STREAMS; i++)
-        stl_device_settle(device, loader->streams[i]);
+        stl_device_drain_stream(device, loader->resources.streams[i]);
     if (entered)
         device->ops->leave(device, &scope);
 
-    pthread_mutex_lock(&loader->lock);
-    while (loader->filling.count)
-        stl_pool_give(stl_batch_list_pop(&loader->filling), true);
-    while (loader->ready.count)
-        stl_pool_give(stl_batch_list_pop(&loader->ready), true);
-    stl_submissions_clear(&loader->submitted);
-    stl_submissions_clear(&loader->ends);
-    loader->submitted_count = 0;
-    pthread_mutex_unlock(&loader->lock);
-    free(loader->reader.submission);
-    loader->reader.submission = NULL;
+    stl_gatherer_drop_batches(&loader->gatherer);
+    stl_pipeline_drop_batches(&loader->pipeline);
 }

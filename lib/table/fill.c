@@ -1,28 +1,29 @@
-/* Gives a new table its first values: zeros, random ones, or an array's. */
+/* Fills a whole table: with zeros, random values, or an array's rows. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/math.h"
-#include "base/random.h"
 #include "base/sized.h"
-#include "gather/host_gather.h"
-#include "table/table.h"
+#include "device/host_gather.h"
+#include "random.h"
+#include "table/cache.h"
 
 #define TASK_ELEMENTS (UINT64_C(1) << 19)
 #define CHUNK 256
-#define STRETCH_BYTES (32 * STL_MIB)
+#define UPLOAD_BYTES (32 * STL_MIB)
 
 /* Elements `first` to `first + count` of a table, to be written at `out`. */
-struct stretch {
+struct fill_range {
     const stl_table_options *options;
     uint8_t *out;
     uint64_t first;
     uint64_t count;
 };
 
-/* A function of the seed and the index alone, so that any thread may draw any element. */
-static double draw(const stl_table_options *options, uint64_t key, uint64_t index)
+/* The value of element `index`: uniform, or normal by the Box-Muller transform. It depends only on
+ * the key and the index, so that any thread may compute any element. */
+static double random_element(const stl_table_options *options, uint64_t key, uint64_t index)
 {
     const double *parameters = options->parameters;
     const uint64_t bits = stl_derive(key, index);
@@ -35,69 +36,83 @@ static double draw(const stl_table_options *options, uint64_t key, uint64_t inde
     return parameters[0] + parameters[1] * sqrt(-2 * log(1 - unit)) * cos(angle);
 }
 
-static void fill_part(void *argument, uint64_t task)
+/* The index that an element would have in the larger table of which this one is a share. */
+static uint64_t index_in_whole_table(const stl_table_options *options, uint64_t row_elements,
+                                     uint64_t index)
 {
-    const struct stretch *whole = argument;
-    const stl_table_options *options = whole->options;
+    const uint64_t skipped_rows =
+        options->init_row_step > 1 ? index / stl_max(row_elements, 1) * (options->init_row_step - 1)
+                                   : 0;
+    return index + (options->init_first_row + skipped_rows) * row_elements;
+}
+
+/* Fills the `task`th run of TASK_ELEMENTS elements of a struct fill_range. */
+static void fill_task(void *argument, uint64_t task)
+{
+    const struct fill_range *range = argument;
+    const stl_table_options *options = range->options;
     const size_t bytes = stl_dtype_bytes(options->dtype);
     const uint64_t first = task * TASK_ELEMENTS;
-    const uint64_t end = stl_min(first + TASK_ELEMENTS, whole->count);
+    const uint64_t end = stl_min(first + TASK_ELEMENTS, range->count);
     /* Zeros are written too, so that the memory is really taken. */
     if (options->init == STL_INIT_ZEROS) {
-        memset(whole->out + first * bytes, 0, (end - first) * bytes);
+        memset(range->out + first * bytes, 0, (end - first) * bytes);
         return;
     }
+    uint64_t row_elements;
+    stl_product(options->shape + 1, options->rank - 1, &row_elements);
     const uint64_t key = stl_mix(options->seed);
     for (uint64_t at = first; at < end; at += CHUNK) {
         double values[CHUNK];
         const size_t count = stl_min(end - at, CHUNK);
         for (size_t i = 0; i < count; i++)
-            values[i] = draw(options, key, whole->first + at + i);
-        stl_host_cast(whole->out + at * bytes, (const uint8_t *)values, count, STL_FLOAT64,
+            values[i] = random_element(
+                options, key, index_in_whole_table(options, row_elements, range->first + at + i));
+        stl_host_cast(range->out + at * bytes, (const uint8_t *)values, count, STL_FLOAT64,
                       options->dtype);
     }
 }
 
-static int fill(struct stretch whole, stl_error *err)
+static int fill_with_threads(struct fill_range range, stl_error *err)
 {
-    struct stl_crew *crew;
-    int rc = stl_crew_create(&crew, "stl-fill", err);
+    struct stl_thread_pool *threads;
+    int rc = stl_thread_pool_create(&threads, "stl-fill", err);
     if (rc < 0)
         return rc;
-    stl_crew_begin(crew, fill_part, &whole, stl_div_up(whole.count, TASK_ELEMENTS), NULL);
-    stl_crew_destroy(crew);
+    stl_thread_pool_begin(threads, fill_task, &range, stl_div_up(range.count, TASK_ELEMENTS), NULL);
+    stl_thread_pool_destroy(threads);
     return 0;
 }
 
+/* Copies host bytes into the table, and waits until they are there. The table is locked. */
 static int write_rows(stl_table *table, uint64_t offset, const void *data, uint64_t bytes,
                       stl_error *err)
 {
-    if (!table->on_device) {
-        memcpy(table->data + offset, data, bytes);
-        return 0;
-    }
-    struct stl_scope scope;
-    int rc = stl_table_enter(table, &scope, err);
-    if (rc < 0)
-        return rc;
-    rc = stl_device_copy_now(table->device, table->data + offset, data, bytes, table->stream, err);
-    return stl_table_leave(table, &scope, rc);
+    if (table->on_device)
+        return stl_device_copy_now(table->device, table->data + offset, data, bytes, table->stream,
+                                   err);
+    memcpy(table->data + offset, data, bytes);
+    return 0;
 }
 
+/* Writes the values that `options` asks for. A table on the GPU gets them through a host buffer, so
+ * that they are the same on every device. The table is locked. */
 static int initialise(stl_table *table, const stl_table_options *options, stl_error *err)
 {
     const size_t item_bytes = stl_dtype_bytes(table->dtype);
     if (!table->on_device) {
         /* Pinning for a GPU has already taken the memory, zeroed. */
         if (options->init != STL_INIT_ZEROS || table->device->kind == STL_DEVICE_CPU)
-            return fill((struct stretch){options, table->data, 0, table->bytes / item_bytes}, err);
+            return fill_with_threads(
+                (struct fill_range){options, table->data, 0, table->bytes / item_bytes}, err);
         return 0;
     }
-    uint8_t *buffer = malloc(stl_clamp(table->bytes, 1, STRETCH_BYTES));
+    uint8_t *buffer = malloc(stl_clamp(table->bytes, 1, UPLOAD_BYTES));
     int rc = buffer ? 0 : stl_fail_memory(err);
-    for (uint64_t at = 0; at < table->bytes && rc == 0; at += STRETCH_BYTES) {
-        const uint64_t bytes = stl_min(table->bytes - at, STRETCH_BYTES);
-        rc = fill((struct stretch){options, buffer, at / item_bytes, bytes / item_bytes}, err);
+    for (uint64_t at = 0; at < table->bytes && rc == 0; at += UPLOAD_BYTES) {
+        const uint64_t bytes = stl_min(table->bytes - at, UPLOAD_BYTES);
+        rc = fill_with_threads(
+            (struct fill_range){options, buffer, at / item_bytes, bytes / item_bytes}, err);
         if (rc == 0)
             rc = write_rows(table, at, buffer, bytes, err);
     }
@@ -125,7 +140,8 @@ static int check_init(const stl_table_options *options, stl_error *err)
     return 0;
 }
 
-static int hand_out(stl_table **out, stl_table *table, int rc, stl_error *err)
+/* Ends a constructor: gives the caller the table if `rc` is 0, and destroys it otherwise. */
+static int return_or_destroy(stl_table **out, stl_table *table, int rc, stl_error *err)
 {
     if (rc == 0 && !out)
         rc = stl_fail_value(err, "there is nowhere to return the table: `out` is NULL");
@@ -146,13 +162,20 @@ int stl_table_create(stl_table **out, const stl_table_options *given, stl_error 
     if (rc < 0 || (rc = check_init(&options, err)) < 0 ||
         (rc = stl_table_allocate(&table, &options, err)) < 0)
         return rc;
-    return hand_out(out, table, initialise(table, &options, err), err);
+    struct stl_scope scope;
+    if ((rc = stl_table_enter(table, &scope, err)) == 0)
+        rc = stl_table_leave(table, &scope, initialise(table, &options, err));
+    return return_or_destroy(out, table, rc, err);
 }
 
-/* The array as numbers of `dtype`, or of its own if that is 0. A dtype that NumPy lacks is saved as
- * a record whose one member bears its name. */
-static int as_numbers(stl_array **out, const stl_array *array, stl_dtype dtype, stl_error *err)
+/* Makes a view of the array as numbers of `dtype`, or of its own dtype if that is 0. A record with
+ * one member that is named after a dtype counts as that dtype: it is how stl_table_save writes the
+ * dtypes that NumPy lacks. */
+static int view_as_numbers(stl_array **out, const stl_array *array, stl_dtype dtype, stl_error *err)
 {
+    if (stl_array_rank(array) > 1 && stl_array_shape(array)[1] == STL_ANY_LENGTH)
+        return stl_fail_value(err,
+                              "a table's rows have one length: pad the array to a length first");
     stl_dtype stored = stl_array_dtype(array);
     const stl_dtype named = stl_dtype_from_name(stl_array_member_name(array, 0));
     if (named && stl_dtype_bytes(named) == stl_array_item_bytes(array) &&
@@ -171,10 +194,11 @@ static int as_numbers(stl_array **out, const stl_array *array, stl_dtype dtype, 
     return rc;
 }
 
+/* Reads an array of the table's shape and dtype into it, 8 MiB at a time. The table is locked. */
 static int copy_rows(stl_table *table, stl_array *array, stl_error *err)
 {
     const uint64_t row_bytes = stl_array_row_bytes(array);
-    /* Forcing the path keeps the loader from holding a second copy of a file. */
+    /* With STL_IO_PREAD the loader never holds a second copy of the file in memory. */
     const stl_loader_options options = {.size = sizeof options,
                                         .batch_size = stl_div_up(8 * STL_MIB, row_bytes),
                                         .io = STL_IO_PREAD,
@@ -194,6 +218,32 @@ static int copy_rows(stl_table *table, stl_array *array, stl_error *err)
     return rc;
 }
 
+static int check_shape(const stl_table *table, const stl_array *array, stl_error *err)
+{
+    const uint32_t rank = stl_array_rank(array);
+    if (rank == table->rank &&
+        !memcmp(stl_array_shape(array), table->shape, rank * sizeof *table->shape))
+        return 0;
+    return stl_fail_value(err, "source has the shape %s, and the table %s",
+                          SHAPE(stl_array_shape(array), rank), SHAPE(table->shape, table->rank));
+}
+
+int stl_table_copy_from_array(stl_table *table, const stl_array *array, stl_error *err)
+{
+    struct stl_scope scope;
+    stl_array *numbers = NULL;
+    int rc = array ? stl_table_enter(table, &scope, err) : stl_fail_value(err, "the array is NULL");
+    if (rc < 0)
+        return rc;
+    if ((rc = view_as_numbers(&numbers, array, table->dtype, err)) == 0 &&
+        (rc = check_shape(table, numbers, err)) == 0 &&
+        (rc = stl_table_cache_write_back(table, true, err)) == 0 &&
+        (rc = stl_table_report_bad_ids(table, err)) == 0 && table->bytes)
+        rc = copy_rows(table, numbers, err);
+    stl_array_destroy(numbers);
+    return stl_table_leave(table, &scope, rc);
+}
+
 int stl_table_from_array(stl_table **out, const stl_array *array, const stl_table_options *given,
                          stl_error *err)
 {
@@ -204,14 +254,14 @@ int stl_table_from_array(stl_table **out, const stl_array *array, const stl_tabl
     if (rc == 0 && (!array || options.shape || options.init))
         rc =
             stl_fail_value(err, "a table from an array needs an array, and takes no shape or init");
-    if (rc < 0 || (rc = as_numbers(&numbers, array, options.dtype, err)) < 0)
+    if (rc < 0 || (rc = view_as_numbers(&numbers, array, options.dtype, err)) < 0)
         return rc;
     options.dtype = stl_array_dtype(numbers);
     options.shape = stl_array_shape(numbers);
     options.rank = stl_array_rank(numbers);
     rc = stl_table_allocate(&table, &options, err);
-    if (rc == 0 && table->bytes)
-        rc = copy_rows(table, numbers, err);
+    if (rc == 0)
+        rc = stl_table_copy_from_array(table, numbers, err);
     stl_array_destroy(numbers);
-    return hand_out(out, table, rc, err);
+    return return_or_destroy(out, table, rc, err);
 }

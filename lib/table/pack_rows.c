@@ -1,4 +1,5 @@
-/* The CPU's side of packing. */
+/* The CPU threads' part of a packed call: they copy rows between the table and the packed buffer.
+ */
 #include "table/packer.h"
 
 #include "base/math.h"
@@ -7,8 +8,10 @@
 #define PREFETCH_BYTES 4096
 #define CACHE_LINE 64
 
-/* Leaves out an id that is no row's: its call is cancelled, or a scatter repeats it later. */
-static void move_rows(void *argument, uint64_t task)
+/* Copies one task's rows, and prefetches the table's rows 4 KiB ahead of the copying. An id beyond
+ * the table is skipped: the sort writes such an id where the call was cancelled, or where a later
+ * index of a scatter has the same id. */
+static void copy_task_rows(void *argument, uint64_t task)
 {
     const struct stl_packing *packing = argument;
     const struct stl_table_call call = packing->call;
@@ -16,7 +19,7 @@ static void move_rows(void *argument, uint64_t task)
     uint8_t *table = (uint8_t *)(uintptr_t)call.table;
     uint8_t *packed = packing->packer->rows;
     const uint64_t bytes = stl_call_row_bytes(&call);
-    /* Writing around the cache loses where it fills only part of a line. */
+    /* Bypass the CPU's cache only for whole lines. Such a write to part of a line is slower. */
     const bool uncached = bytes % (scatters ? CACHE_LINE : STL_UNCACHED_UNIT) == 0;
     const uint64_t prefetched = scatters && uncached ? 0 : bytes;
     const uint64_t lead = stl_div_up(PREFETCH_BYTES, stl_max(bytes, CACHE_LINE));
@@ -43,25 +46,26 @@ static void move_rows(void *argument, uint64_t task)
 void stl_begin_packing(void *argument)
 {
     struct stl_packing *packing = argument;
-    stl_crew_begin(packing->packer->crew, move_rows, packing,
-                   stl_div_up(packing->count, packing->task_rows), packing->packer->tasks_done);
+    stl_thread_pool_begin(packing->packer->threads, copy_task_rows, packing,
+                          stl_div_up(packing->count, packing->task_rows),
+                          packing->packer->tasks_done);
 }
 
 void stl_await_packing(void *argument)
 {
     const struct stl_packing *packing = argument;
-    stl_crew_await(packing->packer->crew);
+    stl_thread_pool_await(packing->packer->threads);
 }
 
 void stl_unpack_stage(void *argument)
 {
     struct stl_packing *packing = argument;
-    struct stl_crew *crew = packing->packer->crew;
+    struct stl_thread_pool *threads = packing->packer->threads;
     if (!packing->stages_passed)
-        stl_crew_begin(crew, move_rows, packing, 0, NULL);
+        stl_thread_pool_begin(threads, copy_task_rows, packing, 0, NULL);
     const uint64_t arrived =
         stl_min(++packing->stages_passed * packing->stage_rows, packing->count);
-    stl_crew_extend(crew, stl_div_up(arrived, packing->task_rows));
+    stl_thread_pool_extend(threads, stl_div_up(arrived, packing->task_rows));
     if (arrived == packing->count)
-        stl_crew_await(crew);
+        stl_thread_pool_await(threads);
 }

@@ -1,22 +1,22 @@
-/* Saves a table as a .npy file: written beside its destination, flushed, then renamed over it. */
-#include <fcntl.h>
-#include <limits.h>
+/* Saves a table as a .npy file. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/math.h"
-#include "base/random.h"
-#include "base/system.h"
+#include "table/cache.h"
+#include "table/draft.h"
 #include "table/table.h"
 
-/* A whole page, so that the rows lie on sectors for direct reads. */
+/* The header fills a page, so that the rows begin on a sector, as direct reads need. */
 #define HEADER_BYTES 4096
 #define PREAMBLE_BYTES 10
-#define MOST_LINKS 40
-#define STRETCH_BYTES (32 * STL_MIB)
+#define DOWNLOAD_BYTES (32 * STL_MIB)
 
+/* Writes a .npy header of version 1.0. A dtype that NumPy lacks becomes a record with one member,
+ * which is named after it. */
 static void make_header(char *header, const stl_table *table)
 {
     static const char *const codes[STL_DTYPES] = {
@@ -51,6 +51,7 @@ static int write_all(int fd, const void *data, uint64_t bytes, const char *path,
     return 0;
 }
 
+/* Writes the header and the rows. Rows on the GPU pass through a host buffer. */
 static int write_table(stl_table *table, int fd, const char *path, stl_error *err)
 {
     char header[HEADER_BYTES];
@@ -59,10 +60,10 @@ static int write_table(stl_table *table, int fd, const char *path, stl_error *er
     if (rc < 0 || !table->on_device)
         return rc < 0 ? rc : write_all(fd, table->data, table->bytes, path, err);
 
-    uint8_t *buffer = malloc(stl_clamp(table->bytes, 1, STRETCH_BYTES));
+    uint8_t *buffer = malloc(stl_clamp(table->bytes, 1, DOWNLOAD_BYTES));
     rc = buffer ? 0 : stl_fail_memory(err);
-    for (uint64_t at = 0; at < table->bytes && rc == 0; at += STRETCH_BYTES) {
-        const uint64_t bytes = stl_min(table->bytes - at, STRETCH_BYTES);
+    for (uint64_t at = 0; at < table->bytes && rc == 0; at += DOWNLOAD_BYTES) {
+        const uint64_t bytes = stl_min(table->bytes - at, DOWNLOAD_BYTES);
         rc =
             stl_device_copy_now(table->device, buffer, table->data + at, bytes, table->stream, err);
         if (rc == 0)
@@ -72,109 +73,11 @@ static int write_table(stl_table *table, int fd, const char *path, stl_error *er
     return rc;
 }
 
-/* Where the file goes, and how it gets there. */
-struct destination {
-    char folder[PATH_MAX];
-    const char *name;
-    char draft[64];
-    int folder_fd;
-};
-
-/* Writes where a chain of symbolic links ends, whether or not a file is there. The result has a
- * slash. Returns an errno. */
-static int follow_links(char target[PATH_MAX], const char *path)
-{
-    if (snprintf(target, PATH_MAX, "%s%s", path[0] == '/' ? "/" : "./", path) >= PATH_MAX)
-        return ENAMETOOLONG;
-    for (int links = 0; links < MOST_LINKS; links++) {
-        char link[PATH_MAX];
-        const ssize_t length = readlink(target, link, sizeof link);
-        if (length <= 0)
-            return 0;
-        char *end = link[0] == '/' ? target + 1 : strrchr(target, '/') + 1;
-        if (end - target + length >= PATH_MAX)
-            return ENAMETOOLONG;
-        if (link[0] == '/')
-            target[0] = '/';
-        *(char *)mempcpy(end, link, (size_t)length) = '\0';
-    }
-    return ELOOP;
-}
-
-static int open_folder(struct destination *to, const char *path, stl_error *err)
-{
-    /* A symbolic link stays one: its target is replaced. */
-    const int error = follow_links(to->folder, path);
-    if (error)
-        return stl_fail_errno(err, error, "cannot save %s", QUOTED(path));
-    char *slash = strrchr(to->folder, '/');
-    *slash = '\0';
-    to->name = slash + 1;
-    snprintf(to->draft, sizeof to->draft, ".stloader-%016" PRIx64 ".tmp",
-             stl_derive(stl_now_ns(), (uint64_t)getpid() << 32 ^ (uintptr_t)to));
-    to->folder_fd = open(to->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return to->folder_fd < 0 ? stl_fail_errno(err, errno, "cannot save %s", QUOTED(path)) : 0;
-}
-
-/* Where it can, makes a file without a name, which a crash cannot leave behind. */
-static int open_draft(const struct destination *to, bool *named)
-{
-    int fd = access("/proc/self/fd", X_OK) == 0
-                 ? openat(to->folder_fd, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666)
-                 : -1;
-    *named = fd < 0;
-    return *named ? openat(to->folder_fd, to->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)
-                  : fd;
-}
-
-/* As far as it is allowed: only root may give a file away, but a member may give it to its group.
- */
-static void keep_owners(int fd, const struct stat *earlier)
-{
-    if (fchown(fd, earlier->st_uid, earlier->st_gid) != 0)
-        (void)!fchown(fd, (uid_t)-1, earlier->st_gid);
-}
-
-static bool publish(const struct destination *to, int fd, bool named)
-{
-    char handle[64];
-    snprintf(handle, sizeof handle, "/proc/self/fd/%d", fd);
-    /* Not every file system can flush a folder. */
-    return fsync(fd) == 0 &&
-           (named || linkat(AT_FDCWD, handle, to->folder_fd, to->draft, AT_SYMLINK_FOLLOW) == 0) &&
-           renameat(to->folder_fd, to->draft, to->folder_fd, to->name) == 0 &&
-           (fsync(to->folder_fd) == 0 || errno == EINVAL);
-}
-
 static int save(stl_table *table, const char *path, stl_error *err)
 {
-    struct destination to;
-    int rc = open_folder(&to, path, err);
-    if (rc < 0)
-        return rc;
-    struct stat earlier;
-    const bool replaces = fstatat(to.folder_fd, to.name, &earlier, 0) == 0;
-    bool named = false;
-    int fd = -1;
-    if (!*to.name || (replaces && !S_ISREG(earlier.st_mode)))
-        rc = stl_fail_errno(err, !*to.name || S_ISDIR(earlier.st_mode) ? EISDIR : EINVAL,
-                            "cannot save %s, which is no regular file", QUOTED(path));
-    else if (!replaces && access(path, F_OK) == 0) /* a link in /proc to a pipe or a memfd */
-        rc = stl_fail_errno(err, EINVAL, "cannot save %s, which is in no folder", QUOTED(path));
-    else if ((fd = open_draft(&to, &named)) < 0)
-        rc = stl_fail_errno(err, errno, "cannot save %s", QUOTED(path));
-    if (rc == 0 && replaces)
-        fchmod(fd, earlier.st_mode & 0777);
-    if (rc == 0 && (rc = write_table(table, fd, path, err)) == 0 && !publish(&to, fd, named))
-        rc = stl_fail_errno(err, errno, "cannot save %s", QUOTED(path));
-    if (rc == 0 && replaces)
-        keep_owners(fd, &earlier);
-    if (fd >= 0)
-        close(fd);
-    if (rc < 0 && fd >= 0)
-        unlinkat(to.folder_fd, to.draft, 0);
-    close(to.folder_fd);
-    return rc;
+    struct stl_draft draft;
+    const int rc = stl_draft_open(&draft, path, err);
+    return rc < 0 ? rc : stl_draft_close(&draft, write_table(table, draft.fd, path, err), err);
 }
 
 int stl_table_save(stl_table *table, const char *path, stl_error *err)
@@ -185,6 +88,7 @@ int stl_table_save(stl_table *table, const char *path, stl_error *err)
     int rc = stl_table_enter(table, &scope, err);
     if (rc < 0)
         return rc;
-    rc = stl_table_finish(table, err);
+    if ((rc = stl_table_cache_write_back(table, false, err)) == 0)
+        rc = stl_table_report_bad_ids(table, err);
     return stl_table_leave(table, &scope, rc < 0 ? rc : save(table, path, err));
 }

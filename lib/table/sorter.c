@@ -4,8 +4,8 @@
 
 #define BUCKETS_BYTES sizeof(struct stl_buckets)
 
-/* Each block works through a stretch of its own, and many stretches would need many translations.
- */
+/* A sorted call has few blocks. Each works through its own part of the table, so more blocks would
+ * need more address translations at once. */
 #define SORTED_BLOCKS 16
 
 int stl_sorter_prepare(struct stl_sorter *sorter, struct stl_device *device, uint64_t count,

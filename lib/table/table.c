@@ -1,4 +1,4 @@
-/* A table's life. */
+/* Makes, locks and destroys a table, and waits for its calls. */
 #include "table/table.h"
 
 #include <stdlib.h>
@@ -10,8 +10,10 @@
 #include "base/math.h"
 #include "base/sized.h"
 #include "base/system.h"
+#include "table/cache.h"
 
-static int describe(stl_table *table, const stl_table_options *options, stl_error *err)
+/* Checks the dtype, shape and device, and sets the sizes that follow from them. */
+static int read_options(stl_table *table, const stl_table_options *options, stl_error *err)
 {
     table->dtype = options->dtype;
     table->rank = options->rank;
@@ -31,8 +33,9 @@ static int describe(stl_table *table, const stl_table_options *options, stl_erro
     return stl_device_check(options->device, options->device_number, err);
 }
 
-/* Pinned memory cannot be swapped out, so a table that is too large would push all else out. */
-static int check_memory(const stl_table *table, stl_error *err)
+/* Refuses a host table that would take more than 15/16 of the available memory. Pinned memory
+ * cannot be swapped out, so it would push everything else out. */
+static int check_host_memory(const stl_table *table, stl_error *err)
 {
     const uint64_t available = stl_available_memory("");
     if (table->on_device || table->bytes <= available - available / 16)
@@ -43,7 +46,7 @@ static int check_memory(const stl_table *table, stl_error *err)
                     BYTES(table->bytes), BYTES(available - available / 16));
 }
 
-static int take_resources(stl_table *table, stl_error *err)
+static int allocate_resources(stl_table *table, uint64_t gpu_memory, stl_error *err)
 {
     struct stl_device *device = table->device;
     const struct stl_device_ops *ops = device->ops;
@@ -53,15 +56,16 @@ static int take_resources(stl_table *table, stl_error *err)
     if (rc < 0 || (rc = ops->stream_create(device, &table->stream, err)) < 0 ||
         (rc = ops->event_create(device, &table->last_call, false, err)) < 0 ||
         (rc = ops->pin(device, (void **)&table->report, sizeof *table->report, err)) < 0 ||
-        (rc = ops->allocate(device, (void **)&table->cancelled, sizeof(uint64_t), err)) < 0)
+        (rc = ops->allocate(device, (void **)&table->words, sizeof *table->words, err)) < 0)
         return rc;
-    /* With no GPU or disk writing to them, the rows may as well stay readable in a forked child. */
+    /* Let a forked child read the rows of a CPU table. That is safe, since no GPU writes to them.
+     */
     if (device->kind == STL_DEVICE_CPU)
         madvise(table->data, stl_align_up(stl_max(table->bytes, 1), STL_PAGES_ALIGNMENT),
                 MADV_DOFORK);
-    const uint64_t no_call = 0;
-    return stl_device_copy_now(device, table->cancelled, &no_call, sizeof no_call, table->stream,
-                               err);
+    const struct stl_table_words zeros = {0};
+    rc = stl_device_copy_now(device, table->words, &zeros, sizeof zeros, table->stream, err);
+    return rc < 0 ? rc : stl_table_cache_set_budget(table, gpu_memory, err);
 }
 
 int stl_table_allocate(stl_table **out, const stl_table_options *options, stl_error *err)
@@ -73,17 +77,17 @@ int stl_table_allocate(stl_table **out, const stl_table_options *options, stl_er
     pthread_mutex_init(&table->lock, NULL);
 
     struct stl_scope scope;
-    int rc = describe(table, options, err);
+    int rc = read_options(table, options, err);
     if (rc == 0 && options->on_device && options->device == STL_DEVICE_CPU)
         rc = stl_fail_value(err, "a table cannot be kept on the GPU while its device is the CPU");
     table->on_device = options->on_device;
     if (rc == 0)
-        rc = check_memory(table, err);
+        rc = check_host_memory(table, err);
     if (rc == 0)
         rc = stl_device_open(&table->device, table->on_device ? STL_DEVICE_CUDA : options->device,
                              options->device_number, err);
     if (rc == 0 && (rc = stl_table_enter(table, &scope, err)) == 0)
-        rc = stl_table_leave(table, &scope, take_resources(table, err));
+        rc = stl_table_leave(table, &scope, allocate_resources(table, options->gpu_memory, err));
     if (rc < 0)
         stl_table_destroy(table);
     else
@@ -95,15 +99,13 @@ static void free_resources(stl_table *table)
 {
     struct stl_device *device = table->device;
     const struct stl_device_ops *ops = device->ops;
+    /* Wait a second time after a failure, because kernels may still be using the memory. */
     if (table->last_call && ops->event_finish(device, table->last_call, NULL) < 0)
         ops->event_finish(device, table->last_call, NULL);
     stl_packer_clear(&table->packer);
     for (size_t i = 0; i < STL_COUNT_OF(table->trials); i++)
         stl_trials_clear(&table->trials[i], device);
-    for (size_t i = 0; i < STL_MAILBOXES; i++) {
-        ops->unpin(device, table->mailboxes[i].memory, table->mailboxes[i].bytes);
-        ops->event_destroy(device, table->mailboxes[i].emptied);
-    }
+    stl_staging_clear(&table->staging, device);
     for (size_t i = 0; i < STL_DTYPES; i++) {
         ops->free(device, table->programs[0][i].program);
         ops->free(device, table->programs[1][i].program);
@@ -114,7 +116,8 @@ static void free_resources(stl_table *table)
         ops->unpin(device, table->data, table->bytes);
     ops->free(device, table->scratch.memory);
     ops->free(device, table->sorter.scratch.memory);
-    ops->free(device, table->cancelled);
+    ops->free(device, table->words);
+    ops->free(device, (void *)(uintptr_t)table->cache.rows);
     ops->unpin(device, table->report, sizeof *table->report);
     ops->event_destroy(device, table->last_call);
     ops->stream_destroy(device, table->stream);
@@ -133,18 +136,24 @@ void stl_table_destroy(stl_table *table)
             device->ops->leave(device, &scope);
     }
     for (size_t i = 0; i < STL_DTYPES; i++)
-        stl_pool_close(table->pools[i]);
+        stl_batch_pool_close(table->pools[i]);
     stl_device_release(device);
     pthread_mutex_destroy(&table->lock);
     free(table);
 }
 
-int stl_table_enter(stl_table *table, struct stl_scope *scope, stl_error *err)
+int stl_table_enter_device(stl_table *table, struct stl_scope *scope, stl_error *err)
 {
     if (!table)
         return stl_fail_value(err, "the table is NULL");
-    int rc = stl_check_process(table->process, "table", err);
-    if (rc == 0 && (rc = table->device->ops->enter(table->device, scope, err)) == 0)
+    const int rc = stl_check_process(table->process, "table", err);
+    return rc < 0 ? rc : table->device->ops->enter(table->device, scope, err);
+}
+
+int stl_table_enter(stl_table *table, struct stl_scope *scope, stl_error *err)
+{
+    const int rc = stl_table_enter_device(table, scope, err);
+    if (rc == 0)
         pthread_mutex_lock(&table->lock);
     return rc;
 }
@@ -156,35 +165,87 @@ int stl_table_leave(stl_table *table, const struct stl_scope *scope, int rc)
     return rc;
 }
 
-int stl_table_take_report(stl_table *table, stl_error *err)
+static int describe_bad_input(const struct stl_bad_input *input, stl_error *err)
 {
-    const struct stl_bad_ids *report = table->report;
-    const uint64_t count = __atomic_load_n(&report->count, __ATOMIC_ACQUIRE);
+    if (input->kind != STL_BAD_OFFSET)
+        return stl_fail_id(err, input->value, input->index, input->limit);
+    return stl_fail_value(err,
+                          "the offset %" PRId64 ", at index %" PRIu64 ", is wrong: offsets must "
+                          "start at 0, never fall, and have bags that end with the %" PRIu64 " ids",
+                          input->value, input->index, input->limit);
+}
+
+int stl_table_report_bad_ids(stl_table *table, stl_error *err)
+{
+    const uint64_t count = __atomic_load_n(&table->report->count, __ATOMIC_ACQUIRE);
     const uint64_t calls = count - table->reported;
     if (!calls)
         return 0;
     table->reported = count;
+    const struct stl_bad_input input = table->report->inputs[(count - 1) % STL_BAD_INPUTS];
+    if (table->device->kind == STL_DEVICE_CPU) /* where the cancelled call is this one */
+        return describe_bad_input(&input, err);
     stl_error cause;
-    const uint64_t latest = (count - 1) % STL_BAD_IDS;
-    stl_fail_id(&cause, report->ids[latest], report->indices[latest], table->shape[0]);
+    const int code = -describe_bad_input(&input, &cause);
+    const bool is_move = input.kind == STL_BAD_MOVE_ID;
     if (calls == 1)
-        return stl_fail_index(err, "an earlier gather or scatter was cancelled: %.200s",
-                              cause.message);
-    return stl_fail_index(
-        err, "%" PRIu64 " earlier gathers or scatters were cancelled; in the last, %.200s", calls,
-        cause.message);
+        return stl_fail(err, cause.kind, code, "an earlier %s was cancelled: %.200s",
+                        is_move ? "gather or scatter" : "lookup or update", cause.message);
+    return stl_fail(err, cause.kind, code,
+                    "%" PRIu64 " earlier %s were cancelled; in the last, %.200s", calls,
+                    is_move ? "gathers or scatters" : "lookups or updates", cause.message);
+}
+
+int stl_table_await_calls(stl_table *table, stl_error *err)
+{
+    const int rc = table->device->ops->event_finish(table->device, table->last_call, err);
+    /* If the GPU has failed, its stream no longer waits for the packer's threads, so we do. */
+    if (rc < 0 && table->packer.threads)
+        stl_thread_pool_await(table->packer.threads);
+    return rc;
 }
 
 int stl_table_finish(stl_table *table, stl_error *err)
 {
-    int rc = table->device->ops->event_finish(table->device, table->last_call, err);
-    /* A GPU that has failed no longer waits for the crew. */
-    if (rc < 0 && table->packer.crew)
-        stl_crew_await(table->packer.crew);
-    return rc < 0 ? rc : stl_table_take_report(table, err);
+    const int rc = stl_table_await_calls(table, err);
+    return rc < 0 ? rc : stl_table_report_bad_ids(table, err);
+}
+
+int stl_table_check_rows(const stl_table *table, const stl_buffer *rows, uint64_t count,
+                         const char *counted, stl_error *err)
+{
+    const uint64_t wanted = stl_mul_capped(count, table->row_elements);
+    if (!stl_dtype_is_loadable(rows->dtype))
+        return stl_fail_value(err, "the rows' dtype must be numeric or bool");
+    if (rows->count != wanted || wanted > INT64_MAX / sizeof(struct stl_bits))
+        return stl_fail_value(err,
+                              "the lengths differ: %" PRIu64 " %s need rows of %" PRIu64
+                              " elements in all, and there are %" PRIu64,
+                              count, counted, wanted, rows->count);
+    const uintptr_t start = (uintptr_t)rows->data;
+    const uint64_t item_bytes = stl_dtype_bytes(rows->dtype);
+    if (wanted && (!start || start % stl_min(item_bytes, 8)))
+        return stl_fail_value(err, "the rows, at %p, are missing or not aligned to their dtype",
+                              rows->data);
+    /* Host rows for a GPU are copied to a staging buffer first, so those may overlap. */
+    if (wanted && start < (uintptr_t)table->data + table->bytes &&
+        (uintptr_t)table->data < start + wanted * item_bytes &&
+        (rows->on_device || table->device->kind == STL_DEVICE_CPU))
+        return stl_fail_value(err, "the rows lie in the table itself: copy them first");
+    return 0;
 }
 
 int stl_table_wait(stl_table *table, stl_error *err)
+{
+    struct stl_scope scope;
+    int rc = stl_table_enter(table, &scope, err);
+    if (rc < 0)
+        return rc;
+    rc = stl_table_cache_write_back(table, true, err);
+    return stl_table_leave(table, &scope, rc < 0 ? rc : stl_table_report_bad_ids(table, err));
+}
+
+int stl_table_synchronize(stl_table *table, stl_error *err)
 {
     struct stl_scope scope;
     int rc = stl_table_enter(table, &scope, err);
@@ -205,7 +266,7 @@ int stl_table_get_info(stl_table *table, stl_table_info *out, stl_error *err)
         .device = table->device->kind,
         .device_index = table->device->index,
         .data = table->data,
-        .row_bytes = table->row_elements * stl_dtype_bytes(table->dtype),
+        .row_bytes = stl_table_row_bytes(table),
         .scratch_bytes = table->scratch.bytes + table->sorter.scratch.bytes,
     };
     return stl_table_leave(table, &scope, STL_WRITE_SIZED(stl_table_info, out, &info, err));

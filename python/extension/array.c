@@ -1,12 +1,7 @@
 /* _core.Array: an stl_array, and whatever owns the memory that it describes. */
 #include "binding.h"
 
-static stl_array *array_of(PyObject *self)
-{
-    return ((struct array_object *)self)->array;
-}
-
-static PyObject *wrap(int rc, stl_array *array, PyObject *owner, const stl_error *err)
+PyObject *wrap_array(int rc, stl_array *array, PyObject *owner, const stl_error *err)
 {
     if (rc < 0)
         return raise_error(err);
@@ -20,9 +15,9 @@ static PyObject *wrap(int rc, stl_array *array, PyObject *owner, const stl_error
     return (PyObject *)object;
 }
 
-static PyObject *wrap_view(PyObject *base, int rc, stl_array *view, const stl_error *err)
+PyObject *wrap_view(PyObject *base, int rc, stl_array *view, const stl_error *err)
 {
-    return wrap(rc, view, ((struct array_object *)base)->owner, err);
+    return wrap_array(rc, view, ((struct array_object *)base)->owner, err);
 }
 
 static void array_dealloc(PyObject *self)
@@ -30,96 +25,6 @@ static void array_dealloc(PyObject *self)
     stl_array_destroy(array_of(self));
     Py_DECREF(((struct array_object *)self)->owner);
     free_object(self);
-}
-
-/* `source` is a pattern, or a tuple of paths. */
-static PyObject *open_source(PyObject *source, const stl_open_options *options)
-{
-    const bool listed = PyTuple_Check(source);
-    const Py_ssize_t count = listed ? PyTuple_Size(source) : 1;
-    const char **paths = (const char **)PyMem_Malloc((size_t)count * sizeof *paths);
-    if (!paths)
-        return PyErr_NoMemory();
-    PyObject *result = NULL;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        paths[i] = PyBytes_AsString(listed ? PyTuple_GetItem(source, i) : source);
-        if (!paths[i])
-            goto done;
-    }
-    stl_error err;
-    stl_array *array = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    int rc = listed ? stl_array_open_shards(&array, paths, (size_t)count, options, &err)
-                    : stl_array_open(&array, paths[0], options, &err);
-    PyEval_RestoreThread(thread);
-    result = wrap(rc, array, Py_None, &err);
-done:
-    PyMem_Free((void *)paths);
-    return result;
-}
-
-/* Bytes, or None for NULL. */
-static int convert_text(PyObject *bytes, void *text)
-{
-    const char *value = bytes == Py_None ? NULL : PyBytes_AsString(bytes);
-    *(const char **)text = value;
-    return value || bytes == Py_None;
-}
-
-PyObject *open_files(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    stl_open_options options = {.size = sizeof options};
-    PyObject *source, *row_shape, *offset, *rows;
-    if (!PyArg_ParseTuple(args, "OO&O&O&O&OOO", &source, convert_dtype, &options.dtype,
-                          convert_text, &options.descr, convert_text, &options.format, convert_text,
-                          &options.key, &row_shape, &offset, &rows))
-        return NULL;
-    options.has_offset = offset != Py_None;
-    if (options.has_offset && !PyArg_Parse(offset, "K", &options.offset))
-        return NULL;
-
-    PyObject *result = NULL;
-    size_t row_rank = 0, count = 0;
-    uint64_t *lengths = row_shape == Py_None ? NULL : numbers_from_tuple(row_shape, &row_rank);
-    uint64_t *counts =
-        PyErr_Occurred() || rows == Py_None ? NULL : numbers_from_tuple(rows, &count);
-    if (!PyErr_Occurred()) {
-        options.row_shape = lengths;
-        options.row_rank = (uint32_t)row_rank;
-        options.rows = counts;
-        options.rows_count = count;
-        result = open_source(source, &options);
-    }
-    PyMem_Free(lengths);
-    PyMem_Free(counts);
-    return result;
-}
-
-PyObject *open_memory(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    stl_memory_options options = {.size = sizeof options};
-    PyObject *owner, *shape, *strides;
-    void *data;
-    if (!PyArg_ParseTuple(args, "OO&O&OO", &owner, convert_pointer, &data, convert_text,
-                          &options.descr, &shape, &strides))
-        return NULL;
-
-    PyObject *result = NULL;
-    size_t rank = 0;
-    uint64_t *lengths = numbers_from_tuple(shape, &rank);
-    uint64_t *steps = lengths ? numbers_from_tuple(strides, &rank) : NULL;
-    if (steps) {
-        options.shape = lengths;
-        options.strides = (const int64_t *)steps;
-        options.rank = rank;
-        stl_error err;
-        stl_array *array = NULL;
-        int rc = stl_array_from_memory(&array, data, &options, &err);
-        result = wrap(rc, array, owner, &err);
-    }
-    PyMem_Free(lengths);
-    PyMem_Free(steps);
-    return result;
 }
 
 static PyObject *array_slice(PyObject *self, PyObject *args)
@@ -171,17 +76,100 @@ static PyObject *array_reshape(PyObject *self, PyObject *shape)
     return wrap_view(self, rc, view, &err);
 }
 
-static PyObject *array_windows(PyObject *self, PyObject *args)
+static PyObject *array_transpose(PyObject *self, PyObject *tuple)
 {
-    unsigned long long length, stride;
-    if (!PyArg_ParseTuple(args, "KK", &length, &stride))
+    size_t count;
+    uint64_t *numbers = numbers_from_tuple(tuple, &count);
+    if (!numbers)
         return NULL;
+    uint32_t axes[STL_MAX_RANK]; /* the library refuses a longer list before it reads any */
+    for (size_t i = 0; i < count && i < STL_MAX_RANK; i++)
+        axes[i] = (uint32_t)numbers[i];
+    PyMem_Free(numbers);
     stl_error err;
     stl_array *view = NULL;
-    int rc = stl_array_windows(&view, array_of(self), length, stride, &err);
+    int rc = stl_array_transpose(&view, array_of(self), axes, (uint32_t)count, &err);
     return wrap_view(self, rc, view, &err);
 }
 
+static PyObject *array_windows(PyObject *self, PyObject *args)
+{
+    unsigned long long length, stride, count = 0;
+    void *boundaries = NULL;
+    if (!PyArg_ParseTuple(args, "KK|O&K", &length, &stride, convert_pointer, &boundaries, &count))
+        return NULL;
+    stl_error err;
+    stl_array *view = NULL;
+    int rc =
+        stl_array_windows_within(&view, array_of(self), length, stride, boundaries, count, &err);
+    return wrap_view(self, rc, view, &err);
+}
+
+static PyObject *array_take(PyObject *self, PyObject *description)
+{
+    stl_buffer ids;
+    if (!convert_buffer(description, &ids))
+        return NULL;
+    stl_error err;
+    stl_array *view = NULL;
+    int rc = stl_array_take(&view, array_of(self), &ids, &err);
+    return wrap_view(self, rc, view, &err);
+}
+
+static PyObject *array_filter(PyObject *self, PyObject *args)
+{
+    void *mask;
+    unsigned long long count;
+    if (!PyArg_ParseTuple(args, "O&K", convert_pointer, &mask, &count))
+        return NULL;
+    stl_error err;
+    stl_array *view = NULL;
+    int rc = stl_array_filter(&view, array_of(self), mask, count, &err);
+    return wrap_view(self, rc, view, &err);
+}
+
+static PyObject *array_random_split(PyObject *self, PyObject *args)
+{
+    PyObject *tuple;
+    unsigned long long part, seed;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "OKK", &tuple, &part, &seed))
+        return NULL;
+    uint64_t *sizes = numbers_from_tuple(tuple, &count);
+    if (!sizes)
+        return NULL;
+    stl_error err;
+    stl_array *view = NULL;
+    int rc = stl_array_random_split(&view, array_of(self), sizes, count, part, seed, &err);
+    PyMem_Free(sizes);
+    return wrap_view(self, rc, view, &err);
+}
+
+/* Joins this array and a tuple of others. The result keeps them all alive, and so their memory. */
+static PyObject *array_concatenate(PyObject *self, PyObject *others)
+{
+    const Py_ssize_t count = PyTuple_Size(others) + 1;
+    PyObject *owner = count ? PyTuple_Pack(2, self, others) : NULL;
+    if (!owner)
+        return NULL;
+    PyObject *result = NULL;
+    stl_array **arrays = (stl_array **)PyMem_Calloc((size_t)count, sizeof(stl_array *));
+    if (arrays) {
+        for (Py_ssize_t i = 0; i < count; i++) {
+            PyObject *item = i ? PyTuple_GetItem(others, i - 1) : self;
+            arrays[i] = PyObject_TypeCheck(item, array_type) ? array_of(item) : NULL;
+        }
+        stl_error err;
+        stl_array *joined = NULL;
+        int rc = stl_array_concatenate(&joined, arrays, (size_t)count, &err);
+        result = wrap_array(rc, joined, owner, &err);
+    }
+    PyMem_Free((void *)arrays);
+    Py_DECREF(owner);
+    return arrays ? result : PyErr_NoMemory();
+}
+
+/* Calls stl_array_astype or stl_array_view with the dtype of this name. */
 static PyObject *retype(PyObject *self, PyObject *name,
                         int (*make)(stl_array **, const stl_array *, stl_dtype, stl_error *))
 {
@@ -228,6 +216,14 @@ static PyObject *array_member_name(PyObject *self, PyObject *position)
     return Py_BuildValue("y", stl_array_member_name(array_of(self), index));
 }
 
+static PyObject *array_warning(PyObject *self, PyObject *position)
+{
+    size_t index = PyLong_AsSize_t(position);
+    if (PyErr_Occurred())
+        return NULL;
+    return Py_BuildValue("z", stl_array_warning(array_of(self), index));
+}
+
 static PyObject *array_shape(PyObject *self, void *Py_UNUSED(closure))
 {
     return tuple_from_numbers(stl_array_shape(array_of(self)), stl_array_rank(array_of(self)));
@@ -243,21 +239,33 @@ static PyObject *array_item_bytes(PyObject *self, void *Py_UNUSED(closure))
     return PyLong_FromUnsignedLongLong(stl_array_item_bytes(array_of(self)));
 }
 
+static PyObject *array_is_ragged(PyObject *self, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(stl_array_is_ragged(array_of(self)));
+}
+
 static PyMethodDef methods[] = {
     {"astype", array_astype, METH_O, NULL},
+    {"concatenate", array_concatenate, METH_O, NULL},
+    {"filter", array_filter, METH_VARARGS, NULL},
     {"member", array_member, METH_O, NULL},
     {"member_name", array_member_name, METH_O, NULL},
     {"normalize", array_normalize, METH_VARARGS, NULL},
+    {"random_split", array_random_split, METH_VARARGS, NULL},
     {"reshape", array_reshape, METH_O, NULL},
     {"select", array_select, METH_VARARGS, NULL},
     {"slice", array_slice, METH_VARARGS, NULL},
+    {"take", array_take, METH_O, NULL},
+    {"transpose", array_transpose, METH_O, NULL},
     {"view", array_view, METH_O, NULL},
+    {"warning", array_warning, METH_O, NULL},
     {"windows", array_windows, METH_VARARGS, NULL},
     {0},
 };
 
 static PyGetSetDef properties[] = {
     {.name = "dtype", .get = array_dtype},
+    {.name = "is_ragged", .get = array_is_ragged},
     {.name = "item_bytes", .get = array_item_bytes},
     {.name = "shape", .get = array_shape},
     {0},

@@ -20,6 +20,8 @@ PyObject *none_or_error(int rc, const stl_error *err);
 
 /* The numbers of a tuple, each cast to 64 bits, for the caller to PyMem_Free. */
 uint64_t *numbers_from_tuple(PyObject *tuple, size_t *count);
+
+/* STL_ANY_LENGTH becomes None. */
 PyObject *tuple_from_numbers(const uint64_t *numbers, size_t count);
 
 /* "O&" converters: a name or None to a uint32_t stl_dtype, an address to a pointer, and
@@ -41,11 +43,60 @@ struct array_object {
     PyObject *owner; /* of the memory that the array describes, or None */
 };
 
+static inline stl_array *array_of(PyObject *object)
+{
+    return ((struct array_object *)object)->array;
+}
+
 extern PyType_Spec array_spec;
 extern PyTypeObject *array_type;
 
+/* A _core.Array that takes over `array` and keeps `owner` alive, or the error if `rc` is negative.
+ */
+PyObject *wrap_array(int rc, stl_array *array, PyObject *owner, const stl_error *err);
+
+/* The same for a view, which keeps alive the same memory as the array that it was made from. */
+PyObject *wrap_view(PyObject *base, int rc, stl_array *view, const stl_error *err);
+
+/* ---- ragged.c: _core.pyi has the arguments ---- */
+
+PyObject *make_ragged(PyObject *module, PyObject *args);
+PyObject *split_tokens(PyObject *module, PyObject *args);
+PyObject *write_lengths(PyObject *module, PyObject *args);
+PyObject *slice_each(PyObject *module, PyObject *args);
+PyObject *flatten_rows(PyObject *module, PyObject *args);
+PyObject *pad_rows(PyObject *module, PyObject *args);
+PyObject *pack_rows(PyObject *module, PyObject *args);
+PyObject *make_companion(PyObject *module, PyObject *args);
+PyObject *length_batches(PyObject *module, PyObject *args);
+
+/* ---- open.c ---- */
+
 PyObject *open_files(PyObject *module, PyObject *args);
 PyObject *open_memory(PyObject *module, PyObject *args);
+
+/* A list of (key, refusal), each bytes or None. */
+PyObject *list_keys(PyObject *module, PyObject *args);
+
+/* An "O&" converter from bytes to a const char *, and from None to NULL. */
+int convert_text(PyObject *bytes, void *text);
+
+/* ---- remote.c ---- */
+
+PyObject *create_remote(PyObject *module, PyObject *args, PyObject *keywords);
+PyObject *set_credentials(PyObject *module, PyObject *args);
+
+/* An "O&" converter from the result of create_remote to an stl_remote *, and from None to NULL. */
+int convert_remote(PyObject *capsule, void *remote);
+
+/* ---- draws.c ---- */
+
+/* Takes the address of the weights, that of the sources' row counts or 0, the number of weights,
+ * and the epoch's length. */
+PyObject *create_draws(PyObject *module, PyObject *args);
+
+/* An "O&" converter from what create_draws returns to an stl_draws pointer. */
+int convert_draws(PyObject *capsule, void *draws);
 
 /* ---- loader.c ---- */
 
@@ -54,10 +105,17 @@ extern PyTypeObject *loader_type;
 
 PyObject *create_loader(PyObject *module, PyObject *args, PyObject *keywords);
 
+/* ---- iterator.c ---- */
+
+extern PyType_Spec iterator_spec;
+
 /* ---- table.c ---- */
 
 extern PyType_Spec table_spec;
 extern PyTypeObject *table_type;
+
+/* Adds the values of the table's enums to the module. */
+bool add_table_constants(PyObject *module);
 
 PyObject *create_table(PyObject *module, PyObject *args, PyObject *keywords);
 
@@ -69,7 +127,7 @@ struct lease;
  * alive until after the release. */
 struct lease *lease_create(stl_batch *batch, size_t fields, PyObject *stream_owner);
 
-/* Says where a field lies, so that record_stream finds the lease by an address in it. */
+/* Says where a tensor lies, so that record_stream finds the lease by an address in it. */
 void lease_cover(struct lease *lease, size_t field, const void *data, uint64_t bytes);
 
 /* These two need neither the GIL nor an interpreter, and take no lock. */
@@ -79,7 +137,11 @@ void lease_release(struct lease *lease);
 /* Frees what is left of released leases. */
 void lease_collect(void);
 
+/* stl_batch_use_stream and stl_batch_use_temporary_stream. They return None. */
 PyObject *lease_use_stream(struct lease *lease, void *stream, PyObject *stream_owner);
+PyObject *lease_use_temporary_stream(struct lease *lease, void *stream);
+
+/* Calls lease_use_stream on the batch that holds an address, and returns whether there is one. */
 PyObject *record_stream(PyObject *module, PyObject *args);
 
 /* ---- tensor.c: a field of a batch, and its DLPack capsules ---- */
@@ -90,6 +152,7 @@ struct tensor_layout {
     stl_dtype dtype;
     uint32_t rank;
     uint64_t shape[STL_MAX_RANK];
+    uint64_t longest_row; /* if these are the values of a ragged field */
 };
 
 extern PyType_Spec tensor_spec;

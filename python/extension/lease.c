@@ -1,4 +1,6 @@
-/* A framework drops a tensor on any thread, with or without the GIL, even after the interpreter has
+/* A lease counts the references to one batch, from its tensors and their DLPack capsules.
+ *
+ * A framework drops a tensor on any thread, with or without the GIL, even after the interpreter has
  * gone. So the last reference only releases the batch and pushes the lease on a lock-free stack;
  * whatever needs Python is done by the next call that holds the GIL. */
 #include "binding.h"
@@ -20,9 +22,10 @@ struct lease {
     } fields[];
 };
 
-static struct lease *newest; /* under the GIL */
-static _Atomic(struct lease *) released;
+static struct lease *newest;             /* of the list of all leases, which the GIL guards */
+static _Atomic(struct lease *) released; /* the stack of those that lease_collect will free */
 
+/* Keeps a stream's Python object alive until the batch has been released. */
 static int keep_stream_owner(struct lease *lease, PyObject *owner)
 {
     if (owner == Py_None)
@@ -96,7 +99,13 @@ PyObject *lease_use_stream(struct lease *lease, void *stream, PyObject *stream_o
     return none_or_error(stl_batch_use_stream(lease->batch, stream, &err), &err);
 }
 
-static bool covers(const struct lease *lease, uintptr_t address)
+PyObject *lease_use_temporary_stream(struct lease *lease, void *stream)
+{
+    stl_error err;
+    return none_or_error(stl_batch_use_temporary_stream(lease->batch, stream, &err), &err);
+}
+
+static bool contains_address(const struct lease *lease, uintptr_t address)
 {
     for (size_t i = 0; i < lease->field_count; i++)
         if (address - lease->fields[i].address < lease->fields[i].bytes)
@@ -104,7 +113,8 @@ static bool covers(const struct lease *lease, uintptr_t address)
     return false;
 }
 
-/* A released lease may cover memory that a later batch has now, and must stay released. */
+/* Adds a reference, unless the last one is gone. A released lease must stay released, since its
+ * memory may belong to a later batch by now. */
 static bool retain_if_held(struct lease *lease)
 {
     size_t count = atomic_load(&lease->references);
@@ -121,7 +131,7 @@ PyObject *record_stream(PyObject *Py_UNUSED(module), PyObject *args)
                           &stream_owner))
         return NULL;
     struct lease *lease = newest;
-    while (lease && !(covers(lease, (uintptr_t)address) && retain_if_held(lease)))
+    while (lease && !(contains_address(lease, (uintptr_t)address) && retain_if_held(lease)))
         lease = lease->older;
     if (!lease)
         return PyBool_FromLong(false);

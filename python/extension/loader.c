@@ -12,7 +12,8 @@ struct loader_object {
     PyObject ob_base;
     stl_loader *loader; /* NULL once closed */
     PyObject *fields;   /* a tuple of arrays, which keeps their memory alive */
-    size_t calls;       /* in progress without the GIL */
+    Py_ssize_t ragged_fields;
+    size_t calls; /* in progress without the GIL */
     pid_t process;
     int32_t gpu; /* -1 on the CPU; known once started */
     bool with_index;
@@ -26,6 +27,7 @@ struct call {
     stl_error err;
 };
 
+/* Raises an error if the loader is closed. */
 static bool is_open(const struct loader_object *self)
 {
     static const stl_error closed = {-EBADF, STL_ERROR_STATE, "the loader is closed"};
@@ -34,6 +36,7 @@ static bool is_open(const struct loader_object *self)
     return self->loader != NULL;
 }
 
+/* Releases the GIL for a library call, unless the loader is closed. end_call takes it back. */
 static bool begin_call(struct call *call, PyObject *self)
 {
     call->self = (struct loader_object *)self;
@@ -57,6 +60,7 @@ static PyObject *finish_call(struct call *call, int rc)
     return none_or_error(rc, &call->err);
 }
 
+/* Destroys the loader, once the calls that other threads have under way are finished. */
 static void shut_down(struct loader_object *self)
 {
     stl_loader *loader = self->loader;
@@ -90,10 +94,11 @@ static void loader_dealloc(PyObject *self)
 
 static stl_array *field_at(PyObject *fields, Py_ssize_t index)
 {
-    return ((struct array_object *)PyTuple_GetItem(fields, index))->array;
+    return array_of(PyTuple_GetItem(fields, index));
 }
 
-static int create(stl_loader **out, PyObject *fields, const stl_loader_options *options)
+/* Calls stl_loader_create on a tuple of arrays, and raises its error. */
+static int create_over_tuple(stl_loader **out, PyObject *fields, const stl_loader_options *options)
 {
     const Py_ssize_t count = PyTuple_Size(fields);
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -124,18 +129,20 @@ PyObject *create_loader(PyObject *Py_UNUSED(module), PyObject *args, PyObject *k
     static char *names[] = {
         "fields",     "batch_size", "seed",       "block_bytes", "shuffle_window", "memory",
         "shuffle",    "rank",       "world_size", "drop_last",   "no_pad",         "repeat",
-        "with_index", "prefetch",   "io",         "device",      "device_number",  NULL};
+        "with_index", "prefetch",   "io",         "device",      "device_number",  "draws",
+        "gpu_memory", "share",      NULL};
     stl_loader_options options = {.size = sizeof options, .deferred = 1};
     PyObject *fields;
     if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!|$KKKKKIIIIIIIIIII", names, &PyTuple_Type, &fields,
+            args, keywords, "O!|$KKKKKIIIIIIIIIIIO&KK", names, &PyTuple_Type, &fields,
             &options.batch_size, &options.seed, &options.block_bytes, &options.shuffle_window,
             &options.memory, &options.shuffle, &options.rank, &options.world_size,
             &options.drop_last, &options.no_pad, &options.repeat, &options.with_index,
-            &options.prefetch, &options.io, &options.device, &options.device_number))
+            &options.prefetch, &options.io, &options.device, &options.device_number, convert_draws,
+            &options.draws, &options.gpu_memory, &options.share))
         return NULL;
     stl_loader *loader;
-    if (create(&loader, fields, &options) < 0)
+    if (create_over_tuple(&loader, fields, &options) < 0)
         return NULL;
     struct loader_object *self = PyObject_New(struct loader_object, loader_type);
     if (!self) {
@@ -144,6 +151,9 @@ PyObject *create_loader(PyObject *Py_UNUSED(module), PyObject *args, PyObject *k
     }
     self->loader = loader;
     self->fields = Py_NewRef(fields);
+    self->ragged_fields = 0;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(fields); i++)
+        self->ragged_fields += stl_array_is_ragged(field_at(fields, i)) != 0;
     self->calls = 0;
     self->process = getpid();
     self->gpu = -1;
@@ -168,34 +178,71 @@ static PyObject *loader_start(PyObject *self, PyObject *Py_UNUSED(args))
     return PyLong_FromLong(call.self->gpu);
 }
 
-/* The batch's fields, and then its ids, as a tuple of tensors. */
+/* A ragged field's tensor is its values, which have one axis fewer than the array. */
+static struct tensor_layout layout_of_field(const stl_batch *batch, size_t field,
+                                            const stl_array *array)
+{
+    struct tensor_layout layout = {.data = stl_batch_data(batch, field),
+                                   .dtype = stl_array_dtype(array),
+                                   .rank = stl_array_rank(array)};
+    const uint64_t *shape = stl_array_shape(array);
+    if (stl_array_is_ragged(array)) {
+        layout.rank--;
+        memcpy(layout.shape, shape + 1, layout.rank * sizeof *shape);
+        layout.shape[0] = stl_batch_items(batch, field);
+        layout.longest_row = stl_batch_length(batch, field);
+        return layout;
+    }
+    memcpy(layout.shape, shape, layout.rank * sizeof *shape);
+    layout.shape[0] = stl_batch_rows(batch);
+    if (layout.shape[1] == STL_ANY_LENGTH)
+        layout.shape[1] = stl_batch_length(batch, field);
+    return layout;
+}
+
+static struct tensor_layout layout_of_list(void *data, stl_dtype dtype, uint64_t count)
+{
+    return (struct tensor_layout){.data = data, .dtype = dtype, .rank = 1, .shape = {count}};
+}
+
+/* Puts a new tensor at `index` of the tuple. Returns false if that fails. */
+static bool set_tensor(PyObject *tensors, Py_ssize_t index, struct lease *lease, int32_t gpu,
+                       struct tensor_layout layout)
+{
+    uint64_t bytes = stl_dtype_bytes(layout.dtype);
+    for (uint32_t axis = 0; axis < layout.rank; axis++)
+        bytes *= layout.shape[axis];
+    layout.gpu = gpu;
+    lease_cover(lease, (size_t)index, layout.data, bytes);
+    PyObject *tensor = tensor_create(lease, &layout);
+    return tensor && PyTuple_SetItem(tensors, index, tensor) == 0;
+}
+
+/* A tuple of tensors: the batch's fields, the offsets of the ragged ones, and then the ids. */
 static PyObject *wrap_batch(const struct loader_object *self, stl_batch *batch,
                             PyObject *stream_owner)
 {
-    const Py_ssize_t fields = PyTuple_Size(self->fields), count = fields + self->with_index;
+    const Py_ssize_t fields = PyTuple_Size(self->fields);
+    const Py_ssize_t count = fields + self->ragged_fields + self->with_index;
+    const uint64_t rows = stl_batch_rows(batch);
     struct lease *lease = lease_create(batch, (size_t)count, stream_owner);
     if (!lease)
         return NULL;
     PyObject *tensors = PyTuple_New(count);
-    for (Py_ssize_t i = 0; tensors && i < count; i++) {
-        struct tensor_layout layout = {.gpu = self->gpu, .dtype = STL_INT64, .rank = 1};
-        uint64_t row_bytes = sizeof(int64_t);
-        if (i < fields) {
-            const stl_array *array = field_at(self->fields, i);
-            layout.data = stl_batch_data(batch, (size_t)i);
-            layout.dtype = stl_array_dtype(array);
-            layout.rank = stl_array_rank(array);
-            memcpy(layout.shape, stl_array_shape(array), layout.rank * sizeof *layout.shape);
-            row_bytes = stl_array_row_bytes(array);
-        } else {
-            layout.data = stl_batch_ids(batch);
-        }
-        layout.shape[0] = stl_batch_rows(batch);
-        lease_cover(lease, (size_t)i, layout.data, layout.shape[0] * row_bytes);
-        PyObject *tensor = tensor_create(lease, &layout);
-        if (!tensor || PyTuple_SetItem(tensors, i, tensor) < 0)
-            Py_CLEAR(tensors);
+    bool done = tensors != NULL;
+    for (Py_ssize_t i = 0, next_offsets = fields; done && i < fields; i++) {
+        const stl_array *array = field_at(self->fields, i);
+        done = set_tensor(tensors, i, lease, self->gpu, layout_of_field(batch, (size_t)i, array));
+        if (done && stl_array_is_ragged(array))
+            done = set_tensor(
+                tensors, next_offsets++, lease, self->gpu,
+                layout_of_list(stl_batch_offsets(batch, (size_t)i), STL_INT32, rows + 1));
     }
+    if (done && self->with_index)
+        done = set_tensor(tensors, count - 1, lease, self->gpu,
+                          layout_of_list(stl_batch_ids(batch), STL_INT64, rows));
+    if (!done)
+        Py_CLEAR(tensors);
     lease_release(lease);
     return tensors;
 }
@@ -206,27 +253,38 @@ static bool is_not_ready(int rc, const stl_error *err)
     return rc == -ETIMEDOUT && err->kind != STL_ERROR_IO;
 }
 
-/* Returns the tensors, an empty tuple at the end of an epoch, or None if it is time to ask again.
- */
+/* Appends the next batch's tensors to `taken`, or an empty tuple at the end of an epoch. */
+static PyObject *append_batch(const struct loader_object *self, stl_batch *batch,
+                              PyObject *stream_owner, PyObject *taken)
+{
+    PyObject *tensors = batch ? wrap_batch(self, batch, stream_owner) : PyTuple_New(0);
+    if (!tensors)
+        return NULL;
+    const int rc = PyList_Append(taken, tensors);
+    Py_DECREF(tensors);
+    if (rc < 0)
+        return NULL;
+    /* Only now, because stl_loader_next may still have needed the stream of a released batch. */
+    lease_collect();
+    return Py_NewRef(Py_None);
+}
+
+/* Takes a batch if one is ready, and otherwise waits a short time and takes nothing. The batch goes
+ * into the caller's list, because Ctrl-C could drop a return value. */
 static PyObject *loader_next(PyObject *object, PyObject *args)
 {
     struct loader_object *self = (struct loader_object *)object;
     void *stream;
-    PyObject *stream_owner;
-    if (!PyArg_ParseTuple(args, "O&O", convert_pointer, &stream, &stream_owner) || !is_open(self))
+    PyObject *taken, *stream_owner;
+    if (!PyArg_ParseTuple(args, "O!(O&O)", &PyList_Type, &taken, convert_pointer, &stream,
+                          &stream_owner) ||
+        !is_open(self))
         return NULL;
-    /* A batch is only ever taken with the GIL held and no wait behind it, so that a signal which
-     * arrived during the wait is raised first, and loses none. */
     struct call call;
     stl_batch *batch = NULL;
     int rc = stl_loader_next(self->loader, &batch, stream, 0, &call.err);
-    if (rc >= 0) {
-        PyObject *result = rc ? wrap_batch(self, batch, stream_owner) : PyTuple_New(0);
-        /* Only now, because `next` may still have needed the stream of a released batch. */
-        if (result)
-            lease_collect();
-        return result;
-    }
+    if (rc >= 0)
+        return append_batch(self, batch, stream_owner, taken);
     if (is_not_ready(rc, &call.err)) {
         if (!begin_call(&call, object))
             return NULL;
@@ -240,6 +298,15 @@ static PyObject *loader_batches(PyObject *object, PyObject *Py_UNUSED(args))
 {
     const struct loader_object *self = (struct loader_object *)object;
     return is_open(self) ? PyLong_FromUnsignedLongLong(stl_loader_batches(self->loader)) : NULL;
+}
+
+static PyObject *loader_warning(PyObject *object, PyObject *position)
+{
+    const struct loader_object *self = (struct loader_object *)object;
+    size_t index = PyLong_AsSize_t(position);
+    if (PyErr_Occurred() || !is_open(self))
+        return NULL;
+    return Py_BuildValue("z", stl_loader_warning(self->loader, index));
 }
 
 static PyObject *loader_begin_epoch(PyObject *self, PyObject *Py_UNUSED(args))
@@ -309,25 +376,37 @@ static PyObject *loader_stats(PyObject *self, PyObject *Py_UNUSED(args))
     /* The strings are the loader's, so a close must wait until they are copied. */
     PyEval_RestoreThread(call.thread);
     PyObject *result =
-        rc < 0
-            ? raise_error(&call.err)
-            : Py_BuildValue("{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK}", "io",
-                            stl_io_name((stl_io)stats.io), "io_reason", stats.io_reason, "strategy",
-                            stats.strategy, "wait_seconds", (double)stats.wait_ns / 1e9,
-                            FLAG(uses_io_uring), FLAG(registered_buffers), COUNTER(direct_files),
-                            COUNTER(buffered_files), COUNTER(epoch), COUNTER(batches),
-                            COUNTER(rows), COUNTER(bytes_delivered), COUNTER(bytes_read),
-                            COUNTER(read_requests), COUNTER(memory_budget), COUNTER(memory_used),
-                            COUNTER(batch_memory), COUNTER(resident_bytes),
-                            COUNTER(resident_filled));
+        rc < 0 ? raise_error(&call.err)
+               : Py_BuildValue(
+                     "{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK}", "io",
+                     stl_io_name((stl_io)stats.io), "io_reason", stats.io_reason, "strategy",
+                     stats.strategy, "wait_seconds", (double)stats.wait_ns / 1e9,
+                     FLAG(uses_io_uring), FLAG(registered_buffers), COUNTER(direct_files),
+                     COUNTER(buffered_files), COUNTER(epoch), COUNTER(batches), COUNTER(rows),
+                     COUNTER(bytes_delivered), COUNTER(bytes_read), COUNTER(read_requests),
+                     COUNTER(memory_budget), COUNTER(memory_used), COUNTER(batch_memory),
+                     COUNTER(resident_bytes), COUNTER(resident_filled), COUNTER(gpu_memory_used),
+                     COUNTER(gpu_hits), COUNTER(host_hits), COUNTER(misses));
     call.self->calls--;
     return result;
+}
+
+static PyObject *loader_explain(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    struct call call;
+    if (!begin_call(&call, self))
+        return NULL;
+    char text[STL_EXPLANATION_BYTES];
+    int rc = stl_loader_explain(call.loader, text, sizeof text, &call.err);
+    end_call(&call);
+    return rc < 0 ? raise_error(&call.err) : PyUnicode_FromString(text);
 }
 
 static PyMethodDef methods[] = {
     {"batches", loader_batches, METH_NOARGS, NULL},
     {"begin_epoch", loader_begin_epoch, METH_NOARGS, NULL},
     {"close", loader_close, METH_NOARGS, NULL},
+    {"explain", loader_explain, METH_NOARGS, NULL},
     {"load_state", loader_load_state, METH_O, NULL},
     {"next", loader_next, METH_VARARGS, NULL},
     {"save_state", loader_save_state, METH_NOARGS, NULL},
@@ -336,6 +415,7 @@ static PyMethodDef methods[] = {
     {"stats", loader_stats, METH_NOARGS, NULL},
     {"submit", loader_submit, METH_VARARGS, NULL},
     {"submit_end", loader_submit_end, METH_NOARGS, NULL},
+    {"warning", loader_warning, METH_O, NULL},
     {0},
 };
 

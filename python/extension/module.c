@@ -3,11 +3,16 @@
 
 PyTypeObject *array_type, *loader_type, *table_type, *tensor_type;
 
+static PyTypeObject *iterator_type;
 static PyObject *make_error; /* stloader.errors.from_library */
 
 PyObject *raise_error(const stl_error *err)
 {
-    PyObject *error = PyObject_CallFunction(make_error, "Iiy", err->kind, -err->code, err->message);
+    static const char *const kinds[] = {
+        [STL_ERROR_VALUE] = "value",   [STL_ERROR_INDEX] = "index",   [STL_ERROR_IO] = "io",
+        [STL_ERROR_DEVICE] = "device", [STL_ERROR_MEMORY] = "memory", [STL_ERROR_STATE] = "state"};
+    const char *kind = err->kind < sizeof kinds / sizeof *kinds ? kinds[err->kind] : NULL;
+    PyObject *error = PyObject_CallFunction(make_error, "ziy", kind, -err->code, err->message);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
         Py_DECREF(error);
@@ -45,7 +50,8 @@ PyObject *tuple_from_numbers(const uint64_t *numbers, size_t count)
 {
     PyObject *tuple = PyTuple_New((Py_ssize_t)count);
     for (size_t i = 0; tuple && i < count; i++) {
-        PyObject *number = PyLong_FromUnsignedLongLong(numbers[i]);
+        PyObject *number = numbers[i] == STL_ANY_LENGTH ? Py_NewRef(Py_None)
+                                                        : PyLong_FromUnsignedLongLong(numbers[i]);
         if (!number || PyTuple_SetItem(tuple, (Py_ssize_t)i, number) < 0)
             Py_CLEAR(tuple);
     }
@@ -124,6 +130,15 @@ static PyObject *gpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args
     return count < 0 ? raise_error(&err) : PyLong_FromLong(count);
 }
 
+static PyObject *current_gpu(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    stl_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    int index = stl_cuda_current_device(&err);
+    PyEval_RestoreThread(thread);
+    return index < 0 ? raise_error(&err) : PyLong_FromLong(index);
+}
+
 static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *text;
@@ -136,19 +151,34 @@ static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 static PyMethodDef functions[] = {
+    {"create_draws", create_draws, METH_VARARGS, NULL},
     {"create_loader", (PyCFunction)(void (*)(void))create_loader, METH_VARARGS | METH_KEYWORDS,
      NULL},
+    {"create_remote", (PyCFunction)(void (*)(void))create_remote, METH_VARARGS | METH_KEYWORDS,
+     NULL},
     {"create_table", (PyCFunction)(void (*)(void))create_table, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"current_gpu", current_gpu, METH_NOARGS, NULL},
     {"describe_capsule", describe_capsule, METH_O, NULL},
     {"dtype_bytes", dtype_bytes, METH_O, NULL},
     {"dtype_names", dtype_names, METH_NOARGS, NULL},
+    {"flatten_rows", flatten_rows, METH_VARARGS, NULL},
     {"gpu_count", gpu_count, METH_NOARGS, NULL},
     {"io_name", io_name, METH_VARARGS, NULL},
+    {"length_batches", length_batches, METH_VARARGS, NULL},
+    {"list_keys", list_keys, METH_VARARGS, NULL},
+    {"make_companion", make_companion, METH_VARARGS, NULL},
+    {"make_ragged", make_ragged, METH_VARARGS, NULL},
     {"open_files", open_files, METH_VARARGS, NULL},
     {"open_memory", open_memory, METH_VARARGS, NULL},
+    {"pack_rows", pack_rows, METH_VARARGS, NULL},
+    {"pad_rows", pad_rows, METH_VARARGS, NULL},
     {"parse_bytes", parse_bytes, METH_VARARGS, NULL},
     {"record_stream", record_stream, METH_VARARGS, NULL},
+    {"set_credentials", set_credentials, METH_VARARGS, NULL},
+    {"slice_each", slice_each, METH_VARARGS, NULL},
+    {"split_tokens", split_tokens, METH_VARARGS, NULL},
     {"version", version, METH_NOARGS, NULL},
+    {"write_lengths", write_lengths, METH_VARARGS, NULL},
     {0},
 };
 
@@ -161,6 +191,22 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
     return *type && PyModule_AddType(module, *type) == 0;
 }
 
+static bool add_constants(PyObject *module)
+{
+    return PyModule_AddIntMacro(module, STL_SHUFFLE_NONE) == 0 &&
+           PyModule_AddIntMacro(module, STL_SHUFFLE_FULL) == 0 &&
+           PyModule_AddIntMacro(module, STL_SHUFFLE_BLOCK) == 0 &&
+           PyModule_AddIntMacro(module, STL_SHARE_AUTO) == 0 &&
+           PyModule_AddIntMacro(module, STL_SHARE_ALWAYS) == 0 &&
+           PyModule_AddIntMacro(module, STL_SHARE_NEVER) == 0 &&
+           PyModule_AddIntMacro(module, STL_MASK) == 0 &&
+           PyModule_AddIntMacro(module, STL_POSITIONS) == 0 &&
+           PyModule_AddIntMacro(module, STL_SEGMENTS) == 0 &&
+           PyModule_AddIntMacro(module, STL_DEVICE_AUTO) == 0 &&
+           PyModule_AddIntMacro(module, STL_DEVICE_CPU) == 0 &&
+           PyModule_AddIntMacro(module, STL_DEVICE_CUDA) == 0;
+}
+
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
@@ -169,9 +215,10 @@ PyMODINIT_FUNC PyInit__core(void)
     make_error = errors ? PyObject_GetAttrString(errors, "from_library") : NULL;
     Py_XDECREF(errors);
     PyObject *module = make_error ? PyModule_Create(&definition) : NULL;
-    if (module && !(add_type(module, &array_spec, &array_type) &&
+    if (module && !(add_constants(module) && add_type(module, &iterator_spec, &iterator_type) &&
+                    add_type(module, &array_spec, &array_type) &&
                     add_type(module, &loader_spec, &loader_type) &&
-                    add_type(module, &table_spec, &table_type) &&
+                    add_type(module, &table_spec, &table_type) && add_table_constants(module) &&
                     add_type(module, &tensor_spec, &tensor_type)))
         Py_CLEAR(module);
     return module;

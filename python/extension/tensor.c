@@ -72,7 +72,7 @@ static void delete_versioned(struct dlpack_versioned *managed)
     free(managed);
 }
 
-/* A consumer renames the capsule, and then calls the deleter itself. */
+/* Frees a capsule that nobody consumed. A consumer renames it, and calls the deleter itself. */
 static void destroy_capsule(PyObject *capsule)
 {
     if (PyCapsule_IsValid(capsule, DLPACK_LEGACY_NAME))
@@ -81,8 +81,9 @@ static void destroy_capsule(PyObject *capsule)
         delete_versioned(PyCapsule_GetPointer(capsule, DLPACK_VERSIONED_NAME));
 }
 
-static struct dlpack_tensor describe(const struct tensor_layout *layout, stl_dtype dtype,
-                                     int64_t *shape_and_strides)
+/* DLPack's description of a contiguous tensor. `shape_and_strides` has room for both. */
+static struct dlpack_tensor to_dlpack(const struct tensor_layout *layout, stl_dtype dtype,
+                                      int64_t *shape_and_strides)
 {
     const struct dlpack_tensor tensor = {
         .data = layout->data,
@@ -109,7 +110,7 @@ static PyObject *make_capsule(const struct tensor_object *self, stl_dtype dtype,
     struct exported *out = malloc(sizeof *out + 2 * sizeof(int64_t) * self->layout.rank);
     if (!out)
         return PyErr_NoMemory();
-    const struct dlpack_tensor tensor = describe(&self->layout, dtype, out->shape_and_strides);
+    const struct dlpack_tensor tensor = to_dlpack(&self->layout, dtype, out->shape_and_strides);
     if (versioned)
         out->versioned = (struct dlpack_versioned){.major = 1,
                                                    .minor = 1,
@@ -127,6 +128,7 @@ static PyObject *make_capsule(const struct tensor_object *self, stl_dtype dtype,
     return capsule;
 }
 
+/* NULL if stloader has no such dtype, or cannot reach that kind of device. */
 static const char *dtype_name_of(const struct dlpack_tensor *tensor)
 {
     const bool reachable = tensor->device_type == DLPACK_CPU ||
@@ -181,6 +183,14 @@ static PyObject *tensor_use_stream(PyObject *self, PyObject *args)
     return lease_use_stream(tensor_of(self)->lease, stream, stream_owner);
 }
 
+static PyObject *tensor_use_temporary_stream(PyObject *self, PyObject *handle)
+{
+    void *stream;
+    if (!convert_pointer(handle, (void *)&stream))
+        return NULL;
+    return lease_use_temporary_stream(tensor_of(self)->lease, stream);
+}
+
 static PyObject *tensor_address(PyObject *self, void *Py_UNUSED(closure))
 {
     return PyLong_FromVoidPtr(tensor_of(self)->layout.data);
@@ -197,6 +207,11 @@ static PyObject *tensor_gpu(PyObject *self, void *Py_UNUSED(closure))
     return gpu < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(gpu);
 }
 
+static PyObject *tensor_longest_row(PyObject *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(tensor_of(self)->layout.longest_row);
+}
+
 static PyObject *tensor_shape(PyObject *self, void *Py_UNUSED(closure))
 {
     return tuple_from_numbers(tensor_of(self)->layout.shape, tensor_of(self)->layout.rank);
@@ -206,16 +221,15 @@ static PyMethodDef methods[] = {
     {"byte_capsule", tensor_byte_capsule, METH_NOARGS, NULL},
     {"capsule", tensor_capsule, METH_NOARGS, NULL},
     {"use_stream", tensor_use_stream, METH_VARARGS, NULL},
+    {"use_temporary_stream", tensor_use_temporary_stream, METH_O, NULL},
     {"versioned_capsule", tensor_versioned_capsule, METH_NOARGS, NULL},
     {0},
 };
 
 static PyGetSetDef properties[] = {
-    {.name = "address", .get = tensor_address},
-    {.name = "dtype", .get = tensor_dtype},
-    {.name = "gpu", .get = tensor_gpu},
-    {.name = "shape", .get = tensor_shape},
-    {0},
+    {.name = "address", .get = tensor_address}, {.name = "dtype", .get = tensor_dtype},
+    {.name = "gpu", .get = tensor_gpu},         {.name = "longest_row", .get = tensor_longest_row},
+    {.name = "shape", .get = tensor_shape},     {0},
 };
 
 static PyType_Slot slots[] = {

@@ -7,9 +7,13 @@ import importlib as _importlib
 
 from stloader import _core
 from stloader._array import Array
+from stloader._choosing import Mixture, concatenate, mix, random_split
 from stloader._dlpack import DLPackTensor
-from stloader._loader import Loader, prefetch
-from stloader._open import open  # noqa: A004
+from stloader._length_batches import length_batches
+from stloader._loader import Loader
+from stloader._open import open, open_all  # noqa: A004
+from stloader._prefetch import prefetch
+from stloader._ragged import Ragged, ragged
 from stloader._streams import record_stream
 from stloader._table import Table
 from stloader.errors import (
@@ -38,17 +42,25 @@ __all__ = [
     "InvalidValueError",
     "Loader",
     "MissingPackageError",
+    "Mixture",
     "OutOfMemoryError",
     "OutOfRangeError",
+    "Ragged",
     "StateError",
     "Table",
+    "concatenate",
+    "length_batches",
+    "mix",
     "open",
+    "open_all",
     "prefetch",
+    "ragged",
+    "random_split",
     "record_stream",
 ]
 
 
 def __getattr__(name: str) -> object:
-    if name == "torch":  # on first use, since it imports PyTorch
-        return _importlib.import_module("stloader.torch")
+    if name in ("torch", "transformers"):  # on first use, since each imports its framework
+        return _importlib.import_module(f"stloader.{name}")
     raise AttributeError(f"module 'stloader' has no attribute {name!r}")

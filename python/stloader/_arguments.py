@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import numbers
 import operator
 import os
 import reprlib
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +24,7 @@ def wrong_type(name: str, wanted: str, value: object) -> InvalidTypeError:
 
 
 def integer(name: str, value: Any, low: int = 0, high: int = INT64_MAX) -> int:
+    """The argument called `name` as an int, which must lie from `low` to `high`."""
     if isinstance(value, bool):
         raise wrong_type(name, "an integer", value)
     try:
@@ -42,7 +45,20 @@ def integers(name: str, values: Any, low: int = 0) -> tuple[int, ...]:
     return tuple(integer(f"each entry of {name}", value, low) for value in values)
 
 
+def number_bytes(name: str, value: Any) -> tuple[bytes, str]:
+    """A real number as 8 bytes, and the name of their dtype, which holds it exactly."""
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(number, numbers.Integral):
+        whole = integer(name, int(number), -INT64_MAX - 1, UINT64_MAX)
+        dtype = "int64" if whole <= INT64_MAX else "uint64"
+        return whole.to_bytes(8, "little", signed=whole < 0), dtype
+    if not isinstance(number, numbers.Real):
+        raise wrong_type(name, "a real number", value)
+    return struct.pack("<d", number), "float64"
+
+
 def is_flag(value: Any) -> bool:
+    """Whether the value is a scalar that equals True or False."""
     return getattr(value, "ndim", 0) == 0 and value in (False, True)
 
 
@@ -59,21 +75,24 @@ def choice(name: str, value: object, choices: Iterable[str]) -> str:
     raise InvalidValueError(f"{name} must be one of {listed}, not {reprlib.repr(value)}")
 
 
-def _terminable(name: str, encoded: bytes) -> bytes:
+def _refuse_nul(name: str, encoded: bytes) -> bytes:
+    """Returns `encoded`, unless it holds a NUL, where a C string would end."""
     if b"\0" in encoded:
         raise InvalidValueError(f"{name} holds a NUL character: {encoded!r}")
     return encoded
 
 
 def text(name: str, value: object) -> bytes:
+    """A string argument, encoded for the C library."""
     if not isinstance(value, str):
         raise wrong_type(name, "a string", value)
-    return _terminable(name, value.encode(errors="surrogatepass"))
+    return _refuse_nul(name, value.encode(errors="surrogatepass"))
 
 
 def path(name: str, value: Any) -> bytes:
+    """A path argument, encoded for the C library."""
     try:
-        return _terminable(name, os.fsencode(value))
+        return _refuse_nul(name, os.fsencode(value))
     except (TypeError, UnicodeError):
         raise wrong_type(name, "a path", value) from None
 

@@ -19,6 +19,8 @@ _DLPACK_CUDA, _DLPACK_LEGACY_STREAM = 2, 1
 
 
 class Buffer(NamedTuple):
+    """Contiguous memory, on the host if `gpu` is None. `owner` keeps it alive."""
+
     address: int
     shape: tuple[int, ...]
     dtype: str
@@ -48,7 +50,7 @@ def kind_of(value: Any) -> str:
     return "numpy"
 
 
-def _scattered(name: str) -> InvalidValueError:
+def _not_contiguous(name: str) -> InvalidValueError:
     return InvalidValueError(f"{name} must be contiguous, in row-major order")
 
 
@@ -62,7 +64,7 @@ def _from_torch(name: str, tensor: Any, written: bool) -> Buffer:
         raise InvalidValueError(f"{name} requires grad, which a gather cannot give: detach it")
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         if written:
-            raise _scattered(name)
+            raise _not_contiguous(name)
         tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
     gpu = tensor.get_device() if tensor.is_cuda else None
     dtype = _dtypes.name_of(tensor.dtype)
@@ -72,7 +74,7 @@ def _from_torch(name: str, tensor: Any, written: bool) -> Buffer:
 def _from_cupy(name: str, array: Any, written: bool) -> Buffer:
     if not array.flags.c_contiguous:
         if written:
-            raise _scattered(name)
+            raise _not_contiguous(name)
         with array.device:
             array = array.copy(order="C")
     dtype = _dtypes.name_of(array.dtype)
@@ -80,7 +82,8 @@ def _from_cupy(name: str, array: Any, written: bool) -> Buffer:
 
 
 def _exact_array(value: Any) -> Any:
-    """NumPy would round a list of integers to float64 if some need uint64 and others do not."""
+    """Like np.asarray, but a list that mixes small integers with some of 2**63 or more becomes
+    uint64. NumPy would round it to float64."""
     import numpy as np
 
     array = np.asarray(value)
@@ -100,7 +103,7 @@ def _from_numpy(name: str, value: Any, written: bool) -> Buffer:
         if not (value.flags.writeable and value.flags.aligned and value.dtype.isnative):
             raise InvalidValueError(f"{name} must be writable, aligned and in native byte order")
         if not value.flags.c_contiguous:
-            raise _scattered(name)
+            raise _not_contiguous(name)
     try:
         array = _exact_array(value)
         array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
@@ -111,7 +114,7 @@ def _from_numpy(name: str, value: Any, written: bool) -> Buffer:
 
 
 def _from_dlpack(name: str, value: Any, kind: str) -> Buffer:
-    """Makes the legacy default stream wait for the values."""
+    """Imports an array through DLPack. Its producer makes the legacy stream wait for the values."""
     device, number = value.__dlpack_device__()
     gpu = number if device == _DLPACK_CUDA else None
     capsule = value.__dlpack__(stream=None if gpu is None else _DLPACK_LEGACY_STREAM)
@@ -119,7 +122,7 @@ def _from_dlpack(name: str, value: Any, kind: str) -> Buffer:
     if dtype is None:
         raise InvalidTypeError(f"{name} has a dtype or a device that stloader lacks")
     if not contiguous:
-        raise _scattered(name)
+        raise _not_contiguous(name)
     return Buffer(address, shape, dtype, gpu, kind, (value, capsule))
 
 
@@ -129,7 +132,7 @@ def _on_one_gpu(jax_array: Any) -> bool:
 
 
 def of_rows(name: str, value: Any, written: bool = False) -> Buffer:
-    """Copies what is not contiguous, unless it is to be `written`."""
+    """Describes any array. One that is not contiguous is copied, or refused if to be `written`."""
     kind = kind_of(value)
     if kind == "torch":
         return _from_torch(name, value, written)
@@ -149,7 +152,7 @@ def of_rows(name: str, value: Any, written: bool = False) -> Buffer:
 
 
 def of_ids(ids: Any) -> Buffer:
-    """As int32 or int64, where they are."""
+    """Describes ids as int32 or int64. Other integers are converted, on their GPU if possible."""
     kind = kind_of(ids)
     if kind == "numpy":
         return _from_numpy("ids", shaped_host_ids(ids), False)
@@ -194,13 +197,13 @@ def to_host(name: str, value: Any) -> Buffer:
 
 
 def note_write(buffer: Buffer) -> None:
-    """So that autograd refuses a backward pass that needs the earlier values."""
+    """Marks a tensor as changed, so that autograd refuses a backward pass through old values."""
     if buffer.kind == "torch" and not buffer.owner.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(buffer.owner)
 
 
 def wait_for_producer(buffer: Buffer) -> None:
-    """For GPU memory of PyTorch or CuPy that is about to be used on a stream of neither."""
+    """Waits for the current stream of PyTorch or CuPy, before another stream uses their array."""
     if buffer.kind == "torch":
         sys.modules["torch"].cuda.current_stream(buffer.gpu).synchronize()
     elif buffer.kind == "cupy":
@@ -209,7 +212,7 @@ def wait_for_producer(buffer: Buffer) -> None:
 
 
 def stays_unchanged(buffer: Buffer) -> bool:
-    """Whether holding the buffer is enough to keep its values."""
+    """Whether the array is immutable, so that a reference to it is enough to keep its values."""
     return buffer.kind == "jax" or (
         buffer.kind == "dlpack" and isinstance(buffer.owner[0], DLPackTensor)
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,8 @@ from stloader._dlpack import LEGACY_STREAM, NO_STREAM
 from stloader._frameworks import FRAMEWORKS, Framework
 from stloader.errors import InvalidValueError
 
-# What is held of JAX's arrays before a call waits, so that they can be let go.
+# Arrays of other frameworks are held until their calls are over. Beyond this many, or this many
+# bytes, a call first waits, so that they can be released.
 _MOST_HELD, _MOST_HELD_BYTES = 64, 256 << 20
 
 
@@ -30,39 +32,62 @@ class Calls:
         self._row_elements = math.prod(shape[1:])
         self._kind = framework
         self._frameworks: dict[str, Framework] = {}
-        self._base = self._bound([])
+        self._base = self._bind_framework([])
         self._held: list[Buffer] = []
-        self._lock = threading.Lock()  # owns _held, and the batches that JAX holds
+        self._views: list[weakref.ref[Any]] = []
+        self._lock = threading.Lock()  # owns _held, _views, and the batches that JAX holds
 
-    def _bound(self, dtypes: list[str]) -> Framework:
+    def _bind_framework(self, dtypes: list[str]) -> Framework:
         framework = FRAMEWORKS[self._kind](dtypes, None)
         framework.bind(self.gpu)
         return framework
 
     def _framework(self, dtype: str) -> Framework:
         if dtype not in self._frameworks:
-            self._frameworks[dtype] = self._bound([dtype])
+            self._frameworks[dtype] = self._bind_framework([dtype])
         return self._frameworks[dtype]
 
-    def wait(self) -> None:
+    def current_stream(self) -> int:
+        return self._base.current_stream()[0]
+
+    def note_view(self, view: Any) -> None:
+        """Remembers, for as long as it lives, an array that shows the table's host memory."""
+        with self._lock:
+            self._views = [*(each for each in self._views if each() is not None), weakref.ref(view)]
+
+    def wait(self, for_host: bool = False) -> None:
+        """Waits for the pending calls, and releases the arrays that were held for them.
+
+        If the host may go on to use the table's memory, because `for_host` says so or a view of it
+        exists, the cache on the GPU is also written back and emptied.
+        """
         with self._lock:
             held, self._held = self._held, []
         try:
-            self.handle.wait()
+            if for_host or any(view() is not None for view in self._views):
+                self.handle.wait()
+            else:
+                self.handle.synchronize()
         finally:
             held.clear()
 
     def __del__(self) -> None:
+        """Waits if arrays are still held, because the GPU may be reading them."""
         if getattr(self, "_held", None):
             try:  # noqa: SIM105 (contextlib may be gone at exit)
-                self.handle.wait()
+                self.handle.synchronize()
             except Exception:
                 pass
 
-    def _run(self, call: Callable[[int], Any], ids: Buffer, rows: Buffer | None, name: str) -> Any:
-        """Makes `call(stream)`. The table's own framework frees its memory in that stream's order.
+    def _run_on_stream(
+        self, call: Callable[[int], Any], ids: Buffer, rows: Buffer | None, name: str
+    ) -> Any:
+        """Makes `call(stream)` on the current stream, and keeps its GPU buffers valid meanwhile.
 
-        Memory of any other is held until the call is over.
+        PyTorch and CuPy free their own arrays in that stream's order, so in a table of the same
+        framework nothing is needed. Any other array is "foreign": the call waits for its producer,
+        and the array is held until the call is over. If its owner could change it meanwhile, or
+        read it too early, this waits for the call. `name` is what messages call `rows`.
         """
         foreign = []
         for label, buffer in ("ids", ids), (name, rows):
@@ -75,7 +100,7 @@ class Calls:
                 )
             if buffer.kind != self._kind or buffer.kind not in ("torch", "cupy"):
                 foreign.append(buffer)
-        stream = self._base.current_stream()[0]
+        stream = self.current_stream()
         if not foreign:
             return call(stream)
 
@@ -84,8 +109,8 @@ class Calls:
         for buffer in foreign:
             _buffers.wait_for_producer(buffer)
         if stream not in (NO_STREAM, LEGACY_STREAM):
-            # DLPack producers have ordered the legacy stream alone, which the table now follows.
-            self._follow_legacy_stream()
+            # A DLPack producer was asked to make only the legacy stream wait for its values.
+            self._wait_for_legacy_stream()
         result = call(LEGACY_STREAM if stream == NO_STREAM else stream)
         with self._lock:
             self._held += foreign
@@ -94,8 +119,8 @@ class Calls:
             self.wait()
         return result
 
-    def _follow_legacy_stream(self) -> None:
-        """Calls take effect in order, so one gather there makes every later call wait for it."""
+    def _wait_for_legacy_stream(self) -> None:
+        """Makes later calls wait for the legacy stream, by gathering one row on that stream."""
         if self.rows.shape[0]:
             first = _buffers.of_ids(0)
             self.handle.fetch(first.for_library(), self.rows.dtype, self._row_shape, LEGACY_STREAM)
@@ -108,11 +133,12 @@ class Calls:
             )
 
     def _move(self, method: Callable[..., None], ids: Buffer, rows: Buffer, name: str) -> None:
-        self._run(
+        self._run_on_stream(
             lambda stream: method(ids.for_library(), rows.for_library(), stream), ids, rows, name
         )
 
     def gather(self, ids: Any, dtype: Any, out: Any) -> Any:
+        """`Table.gather`. Without `out`, the framework allocates it, or else the library does."""
         wanted = None if dtype is None else _dtypes.name_of(dtype)
         ids = _buffers.of_ids(ids)
         if out is None:
@@ -132,11 +158,19 @@ class Calls:
         _buffers.note_write(rows)
         return out
 
+    def prefetch(self, ids: Any) -> None:
+        ids = _buffers.of_ids(ids)
+        lookup = ids.for_library(), None, None, None, _core.POOLING_NONE, False, 0, 0, 0
+        self._run_on_stream(
+            lambda stream: self.handle.prefetch([lookup], (), stream), ids, None, ""
+        )
+
     def read(self, ids: Buffer, out: Buffer) -> None:
         self._move(self.handle.gather, ids, out, "out")
 
     def _fetch(self, ids: Buffer, dtype: str, shape: tuple[int, ...], framework: Framework) -> Any:
-        tensor = self._run(
+        """Gathers into a batch of the library, and returns it as the framework's array."""
+        tensor = self._run_on_stream(
             lambda stream: self.handle.fetch(ids.for_library(), dtype, shape, stream), ids, None, ""
         )
         with self._lock:
@@ -147,14 +181,14 @@ class Calls:
 
     def write(self, ids: Buffer, rows: Buffer, add: bool = False) -> None:
         self._check_shape("rows", rows, ids)
-        if rows.gpu is None and rows.overlaps(self.rows):
-            self.wait()
+        if rows.gpu is None and rows.overlaps(self.rows):  # a view from Table.numpy()
+            self.wait(for_host=True)
             rows = _buffers.copied(rows)
         self._move(self.handle.scatter_add if add else self.handle.scatter, ids, rows, "rows")
 
 
 class TorchCalls(Calls):
-    """Goes straight to the library with tensors that need no copy. The rest take the long way."""
+    """A shortcut for PyTorch tensors that the library can use as they are. Others go to `Calls`."""
 
     def __init__(self, handle: _core.Table, framework: str, on_device: bool) -> None:
         super().__init__(handle, framework, on_device)
@@ -167,10 +201,13 @@ class TorchCalls(Calls):
         self._id_names = {torch.int32: "int32", torch.int64: "int64"}
         self._types: dict[Any, Any] = {name: dtype for dtype, name in self._names.items()}
         self._types |= {dtype: dtype for dtype in self._names}
-        self._spellings = type(None), torch.dtype, str
+        self._dtype_key_types = type(None), torch.dtype, str
         self._types[None] = self._types.get(self.rows.dtype)
 
-    def _plain(self, tensor: Any, names: dict[Any, str]) -> tuple[int, int, str, bool] | None:
+    def _describe_if_ready(
+        self, tensor: Any, names: dict[Any, str]
+    ) -> tuple[int, int, str, bool] | None:
+        """The library's description of a contiguous tensor on the table's device, else None."""
         if (
             type(tensor) is self._tensor
             and (name := names.get(tensor.dtype))
@@ -182,17 +219,20 @@ class TorchCalls(Calls):
         return None
 
     def gather(self, ids: Any, dtype: Any, out: Any) -> Any:
-        plain = self._plain(ids, self._id_names)
-        wanted = self._types.get(dtype) if isinstance(dtype, self._spellings) else None
+        plain = self._describe_if_ready(ids, self._id_names)
+        wanted = self._types.get(dtype) if isinstance(dtype, self._dtype_key_types) else None
         if plain is None or wanted is None or out is not None:
             return super().gather(ids, dtype, out)
         out = self._empty((*ids.shape, *self._row_shape), dtype=wanted, device=self._device)
         rows = out.data_ptr(), plain[1] * self._row_elements, self._names[wanted], self._on_gpu
-        self.handle.gather(plain, rows, self._base.current_stream()[0])
+        self.handle.gather(plain, rows, self.current_stream())
         return out
 
     def scatter(self, ids: Any, rows: Any, add: bool) -> None:
-        plain_ids, plain_rows = self._plain(ids, self._id_names), self._plain(rows, self._names)
+        plain_ids, plain_rows = (
+            self._describe_if_ready(ids, self._id_names),
+            self._describe_if_ready(rows, self._names),
+        )
         if (
             plain_ids is None
             or plain_rows is None
@@ -204,4 +244,4 @@ class TorchCalls(Calls):
             super().scatter(ids, rows, add)
         else:
             method = self.handle.scatter_add if add else self.handle.scatter
-            method(plain_ids, plain_rows, self._base.current_stream()[0])
+            method(plain_ids, plain_rows, self.current_stream())

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from stloader import _arguments, _core
+from stloader._dtypes import DtypeName
 from stloader.errors import ExportError
 
-_CPU, _CUDA = 1, 2
-NO_STREAM = -1
+_CPU, _CUDA = 1, 2  # DLPack's device types
+NO_STREAM = -1  # in place of a stream's handle: wait for nothing
 LEGACY_STREAM = 0
 
 
@@ -35,7 +37,7 @@ class DLPackTensor:
 
     @property
     def dtype(self) -> str:
-        return self._tensor.dtype
+        return DtypeName(self._tensor.dtype)
 
     @property
     def device(self) -> str:
@@ -69,7 +71,32 @@ class DLPackTensor:
             raise ExportError(f"a batch is exported only in place, on {self.device}: copy it after")
         if self._tensor.gpu is not None and stream != NO_STREAM:
             handle = LEGACY_STREAM if stream is None else _arguments.integer("stream", stream)
-            self._tensor.use_stream(stream_handle(handle), None)
+            self._use_stream(stream_handle(handle))
         if max_version is not None and max_version[0] >= 1:
             return self._tensor.versioned_capsule()
         return self._tensor.capsule()
+
+    def _use_stream(self, handle: int) -> None:
+        """The protocol gives only a handle, whose owner may destroy the stream at any time."""
+        if handle == LEGACY_STREAM:
+            self._tensor.use_stream(handle, None)
+        elif owner := _find_stream_owner(handle, self._tensor.gpu):
+            self._tensor.use_stream(handle, owner)
+        else:
+            self._tensor.use_temporary_stream(handle)
+
+
+def _find_stream_owner(handle: int, gpu: int | None) -> object:
+    """An object that keeps the stream alive, or None. `from_dlpack` passes the current stream."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and torch.cuda.is_initialized():
+        stream = torch.cuda.current_stream(gpu)
+        is_external = stream.stream_id == handle  # PyTorch's own streams have small ids
+        if stream.cuda_stream == handle and not is_external:
+            return stream
+    if cupy:
+        stream = cupy.cuda.get_current_stream(gpu)
+        # An ExternalStream is no Stream, and does not own its handle.
+        if stream.ptr == handle and isinstance(stream, cupy.cuda.Stream):
+            return stream
+    return None

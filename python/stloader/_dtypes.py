@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import reprlib
 from typing import Any
 
@@ -14,6 +15,34 @@ ITEM_BYTES = {name: _core.dtype_bytes(name) for name in NAMES}
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 
+class DtypeName(str):
+    """A name such as "int64" that also equals that dtype of NumPy, PyTorch or JAX."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            return str.__eq__(self, other)
+        if not isinstance(other, type) and "dtype" not in type(other).__name__.lower():
+            return NotImplemented
+        try:
+            return str.__eq__(self, name_of(other))
+        except InvalidTypeError:
+            return False
+
+    def __ne__(self, other: object) -> bool:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else not equal
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickles as a plain str, so that a checkpoint which holds a dtype needs no stloader.
+
+        `torch.load` refuses to call `str`, but allows `codecs.encode`, and ROT13 undoes itself.
+        """
+        return codecs.encode, (codecs.encode(self, "rot13"), "rot13")
+
+
 def _unknown(dtype: object) -> InvalidTypeError:
     return InvalidTypeError(
         f"{reprlib.repr(dtype)} is not a dtype that stloader has: use one of {', '.join(NAMES)}"
@@ -21,11 +50,11 @@ def _unknown(dtype: object) -> InvalidTypeError:
 
 
 def _resolve(dtype: Any) -> Any:
-    """A name where one says it all, else a NumPy dtype."""
+    """The dtype's name, or a NumPy dtype if it is structured, byte-swapped or unknown to us."""
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     if isinstance(dtype, str) and dtype in NAMES:
-        return dtype
+        return str(dtype)
     if dtype is None:  # NumPy would take it for float64
         raise _unknown(dtype)
     import numpy as np
@@ -46,7 +75,7 @@ def name_of(dtype: Any) -> str:
 
 
 def _describe(dtype: Any) -> Any:
-    """Like `dtype.descr`, which would lose the types of ml_dtypes."""
+    """A dtype's description as in a .npy header. NumPy's `descr` would lose ml_dtypes' types."""
     if dtype.subdtype:
         return _describe(dtype.base), dtype.shape
     if dtype.names is None:
@@ -81,6 +110,7 @@ def stored_as(dtype: Any) -> tuple[str | None, bytes | None]:
 
 
 def to_numpy(name: str) -> Any:
+    """The NumPy dtype of a name. Those that NumPy lacks come from the package ml_dtypes."""
     import numpy as np
 
     if name == "bfloat16" or name in FLOAT8:

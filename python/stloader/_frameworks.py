@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stloader import _core, _dtypes
+from stloader import _core, _dtypes, _sharding
 from stloader._arguments import INT32_MAX, require
 from stloader._dlpack import NO_STREAM, DLPackTensor, stream_handle
 from stloader.errors import InvalidValueError
@@ -23,7 +24,8 @@ class Framework:
     """
 
     runs_on: tuple[str, ...] = ("cpu", "cuda")
-    knows_gpus = False  # whether current_gpu() has an answer
+    knows_gpus = False  # whether the framework has a current GPU of its own
+    sharding: Any = None  # for JAX: the user's `device`, if that was one of JAX's own objects
 
     def __init__(self, dtypes: Sequence[str], indexed_rows: int | None) -> None:
         """`indexed_rows` is the dataset's length if each batch ends with its row ids."""
@@ -31,10 +33,11 @@ class Framework:
         self.gpu: int | None = None
 
     def current_gpu(self) -> int | None:
-        """None if the framework can use no GPU."""
+        """The index of the framework's current GPU, or None if it can use none."""
         return None
 
     def bind(self, gpu: int | None) -> None:
+        """Says on which GPU the tensors will arrive. None is the CPU."""
         self.gpu = gpu
 
     def current_stream(self) -> tuple[int, object]:
@@ -42,6 +45,7 @@ class Framework:
         return NO_STREAM, None
 
     def convert(self, tensors: Tensors) -> list[Any]:
+        """The framework's own array for each tensor of a batch."""
         return [DLPackTensor(tensor) for tensor in tensors]
 
     def empty(self, shape: tuple[int, ...]) -> Any:
@@ -49,7 +53,7 @@ class Framework:
         return None
 
     def finish(self) -> None:
-        """Lets go of any batch that is still held."""
+        """Releases any batch that this object still holds."""
 
 
 class Torch(Framework):
@@ -63,8 +67,9 @@ class Torch(Framework):
         for name in dtypes:
             if not hasattr(torch, name):
                 raise InvalidValueError(f"PyTorch {torch.__version__} has no {name}: use astype()")
-        # Older releases have the 8-bit floats, but not their DLPack codes.
-        self._views = {
+        # Older releases have the 8-bit floats, but not their DLPack codes. So such fields go over
+        # as bytes, and are then viewed as these dtypes.
+        self._float8_dtypes = {
             number: getattr(torch, name)
             for number, name in enumerate(self.dtypes)
             if name in _dtypes.FLOAT8
@@ -89,7 +94,7 @@ class Torch(Framework):
         return self._raw_stream(self.gpu), None  # PyTorch never destroys its streams
 
     def convert(self, tensors: Tensors) -> list[Any]:
-        load, views = self._from_dlpack, self._views
+        load, views = self._from_dlpack, self._float8_dtypes
         if not views:
             return [load(tensor.capsule()) for tensor in tensors]
         return [
@@ -174,7 +179,7 @@ class CuPy(Framework):
             return self._cupy.ndarray(shape, self._types[0])
 
     def _wrap(self, tensor: _core.Tensor, dtype: Any) -> Any:
-        # CuPy's from_dlpack would need the loader's GPU to be the current one.
+        # A CuPy array over the tensor's memory. from_dlpack works on the current GPU only.
         cupy, shape = self._cupy, tensor.shape
         size = math.prod(shape) * dtype.itemsize
         memory = cupy.cuda.UnownedMemory(tensor.address, size, tensor, self.gpu)
@@ -183,17 +188,28 @@ class CuPy(Framework):
 
 @functools.cache
 def _jax_copier(jax: Any) -> Any:
-    """Copies arrays. The second result, which the caller cannot donate, tells when that is done."""
+    """Compiles a copy of some arrays. Its second result shows when the copy is done.
+
+    The copies themselves cannot show that, since the user may donate them.
+    """
     return jax.jit(lambda arrays: ([array.copy() for array in arrays], jax.numpy.zeros((), bool)))
 
 
+class _TensorForJax(DLPackTensor):
+    __slots__ = ()
+
+    def _use_stream(self, handle: int) -> None:
+        self._tensor.use_stream(handle, None)  # JAX's streams live as long as JAX
+
+
 class Jax(Framework):
-    """JAX may free a buffer whose last use is only queued, so it gets copies that it owns."""
+    """Delivers copies that JAX owns, since JAX may free a buffer whose last use is only queued."""
 
     knows_gpus = True
     _MOST_HELD = 8  # batches whose copies may be queued behind the caller's work
 
     def __init__(self, dtypes: Sequence[str], indexed_rows: int | None) -> None:
+        # The batches that are being copied, each behind the array that shows when that is done.
         self._held: collections.deque[tuple[Any, object]] = collections.deque()
         super().__init__(dtypes, indexed_rows)
         self._jax = require("jax", 'framework="jax"')
@@ -202,18 +218,19 @@ class Jax(Framework):
         # Row ids may become int32 where that changes none of them.
         narrow_ids = indexed_rows is None or indexed_rows <= INT32_MAX + 1
         exact = dtypes if narrow_ids else self.dtypes
-        self._wide = [n for n in exact if n in ("int64", "uint64", "float64", "complex128")]
-        self._check_width()
+        self._wide_dtypes = [n for n in exact if n in ("int64", "uint64", "float64", "complex128")]
+        self._refuse_narrowing()
 
-    def _check_width(self) -> None:
-        if self._wide and self._jax.dtypes.canonicalize_dtype("int64") != "int64":
+    def _refuse_narrowing(self) -> None:
+        if self._wide_dtypes and self._jax.dtypes.canonicalize_dtype("int64") != "int64":
             raise InvalidValueError(
-                f"JAX would narrow {self._wide[0]} to 32 bits: choose a narrower dtype with "
+                f"JAX would narrow {self._wide_dtypes[0]} to 32 bits: choose a narrower dtype with "
                 'astype(), or call jax.config.update("jax_enable_x64", True)'
             )
 
     def current_gpu(self) -> int | None:
-        device = self._jax.config.jax_default_device
+        mesh = _sharding.current_mesh(self._jax)
+        device = mesh.local_devices[0] if mesh else self._jax.config.jax_default_device
         if device is None or isinstance(device, str):
             device = self._jax.local_devices(backend=device)[0]
         if device.platform == "cpu":
@@ -226,29 +243,33 @@ class Jax(Framework):
         self._device = next((d for d in devices if d.local_hardware_id == gpu), devices[0])
 
     def convert(self, tensors: Tensors) -> list[Any]:
-        self._check_width()
+        self._refuse_narrowing()
         held = self._held
         while held and (len(held) >= self._MOST_HELD or held[0][0].is_ready()):
-            self._let_go()
-        views = [self._view(tensor) for tensor in tensors]
-        copies, done = self._copy(views)
-        held.append((done, (tensors, views)))
-        return list(copies)
+            self._release_oldest()
+        mesh = _sharding.current_mesh(self._jax)
+        # Under a mesh, JAX would refuse to compute on one device.
+        with self._jax.set_mesh(None) if mesh else contextlib.nullcontext():
+            views = [self._view(tensor) for tensor in tensors]
+            copies, done = self._copy(views)
+            held.append((done, (tensors, views)))
+            return _sharding.place(self._jax, list(copies), self.sharding, mesh)
 
     def _view(self, tensor: _core.Tensor) -> Any:
+        """A JAX array over the tensor's own memory."""
         jax = self._jax
         if 0 in tensor.shape:
             dtype = jax.dtypes.canonicalize_dtype(getattr(jax.numpy, tensor.dtype))
             return jax.numpy.zeros(tensor.shape, dtype, device=self._device)
-        return jax.numpy.from_dlpack(DLPackTensor(tensor))
+        return jax.numpy.from_dlpack(_TensorForJax(tensor))
 
-    def _let_go(self) -> None:
+    def _release_oldest(self) -> None:
         self._held[0][0].block_until_ready()
         self._held.popleft()
 
     def finish(self) -> None:
         while self._held:
-            self._let_go()
+            self._release_oldest()
 
     __del__ = finish
 

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 
 def _on_host(ids: Any) -> Any:
-    """Reads are planned on the host. Each framework's own copy waits for the right stream."""
+    """Copies ids from a GPU, since reads are planned on the host. Each framework's own copy is
+    used, because it waits for the stream that writes the ids.
+    """
     if hasattr(ids, "is_cuda"):  # PyTorch
         return ids.detach().cpu().numpy()
     if hasattr(ids, "get") and hasattr(ids, "__cuda_array_interface__"):  # CuPy
@@ -30,7 +32,7 @@ def _on_host(ids: Any) -> Any:
 
 
 def host_ids(ids: Any) -> NDArray[Any]:
-    """The ids of one batch, which are 1-D."""
+    """The ids of one batch, as a 1-D NumPy array of int32 or int64."""
     array = shaped_host_ids(ids)
     if array.ndim != 1:
         raise InvalidValueError(
@@ -40,7 +42,7 @@ def host_ids(ids: Any) -> NDArray[Any]:
 
 
 def shaped_host_ids(ids: Any) -> NDArray[Any]:
-    """A contiguous array of int32 or int64. The library checks their range."""
+    """Ids of any shape, as a contiguous array of int32 or int64. The library checks their range."""
     import numpy as np
 
     try:

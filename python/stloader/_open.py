@@ -1,26 +1,39 @@
-"""`stloader.open`."""
+"""`stloader.open` and `stloader.open_all`."""
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from stloader import _arguments, _core, _dtypes
+from stloader import _arguments, _core, _datasets, _dtypes, _remote
 from stloader._array import Array
-from stloader._warn import warn
-from stloader.errors import Error, InvalidTypeError, InvalidValueError
+from stloader._interruptible import call_interruptibly
+from stloader._stored import Stored, fill_option
+from stloader._warn import library_warnings, warn
+from stloader.errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
+    from datasets import Dataset
     from numpy.typing import NDArray
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+_KeyEntries: TypeAlias = (
+    "list[tuple[bytes | None, bytes | None]]"  # each key, and why it is refused
+)
+
+
+class OnlyIfRaw(NamedTuple):
+    """A `dtype` for `open` that applies only to files with no header."""
+
+    dtype: Any
 
 
 def open(  # noqa: A001
-    source: Path | Sequence[Path] | NDArray[Any],
+    source: Path | Sequence[Path] | NDArray[Any] | Dataset,
     *,
     key: str | None = None,
     dtype: Any = None,
@@ -28,77 +41,179 @@ def open(  # noqa: A001
     offset: int | None = None,
     rows: int | Sequence[int] | None = None,
     format: str | None = None,  # noqa: A002
+    fill: float | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: Path | None = None,
+    cache_bytes: int | str | None = None,
 ) -> Array:
-    """Describes the rows of files or of a NumPy array. Reads headers only.
+    """Describes the rows of files, a dataset or a NumPy array. Reads headers and indexes only.
 
     Args:
         source: A path, a glob (in natural order), a list of paths (in its own order), or a NumPy
-            array, which must not change while a loader reads it. Shards join along axis 0.
-        key: The tensor in a safetensors or .npz file.
+            array, which must not change while a loader reads it. Shards join along axis 0. A
+            leading "~" is the home folder. A path may also be an s3://, https:// or http://
+            address. A folder from `save_to_disk` stands for its files, and a `datasets.Dataset`
+            gives its rows in its own order.
+        key: The tensor in a safetensors file, a safetensors index or a .npz file, or the column of
+            Arrow files or a dataset. "a.b" is the member b of a struct a.
         dtype: The elements of a raw file.
         row_shape: The shape of a raw file's rows; scalars by default.
         offset: Where a raw file's rows begin, in bytes.
         rows: The true row count of files allocated larger than their data: one, or one per shard.
         format: A name such as "npy" or "raw"; detected by default.
+        fill: The number that stands in for a null in Arrow. A null list becomes an empty row.
+        storage_options: How to reach remote files, with the keys of fsspec's S3 file system.
+        cache_dir: A local folder that keeps what was fetched of remote files.
+        cache_bytes: The limit of that folder, such as "100GiB"; by default half of its disk's room.
     """
-    counts = None if rows is None else _arguments.integers("rows", rows)
-    if counts == ():
-        raise InvalidValueError("rows is empty: give one count, or one for each shard")
+    counts = _row_counts(rows)
+    dtype_only_if_raw = isinstance(dtype, OnlyIfRaw)
+    dtype = dtype.dtype if dtype_only_if_raw else dtype
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(source, numpy.ndarray):
-        for_files = {"key": key, "row_shape": row_shape, "offset": offset, "format": format}
-        for name, value in for_files.items():
-            if value is not None:
-                raise InvalidValueError(f"{name} is for files, and the source is a NumPy array")
-        return _first_rows(_open_memory(numpy.asarray(source), dtype), counts)
-    paths = _paths(source)
-    array = Array._make(
-        _open_files,
-        _folder(),
-        paths,
+        _refuse_given(
+            "a NumPy array", key=key, row_shape=row_shape, offset=offset, format=format, fill=fill
+        )
+        array = _open_memory(numpy.asarray(source), None if dtype_only_if_raw else dtype)
+        return _first_rows(array, counts)
+    stored = Stored(
         *_dtypes.stored_as(dtype),
         None if format is None else _arguments.text("format", format),
         None if key is None else _arguments.text("key", key),
         None if row_shape is None else _arguments.integers("row_shape", row_shape),
         None if offset is None else _arguments.integer("offset", offset),
         counts,
+        dtype_only_if_raw,
+        *fill_option(fill),
     )
-    if dtype is not None and format is None and offset is None:
-        _warn_of_header(paths, dtype)
+    array = _find_source(source, storage_options, cache_dir, cache_bytes).open(stored)
+    _pass_on_warnings([array])
     return array
 
 
-def may_be_raw(refusal: Error) -> bool:
-    """Whether the library, given no dtype, suggests one. If not, it found a damaged format."""
-    return "`dtype`" in str(refusal)
+def open_all(
+    source: Path | Sequence[Path] | Dataset,
+    keys: Iterable[str] | None = None,
+    *,
+    rows: int | Sequence[int] | None = None,
+    format: str | None = None,  # noqa: A002
+    fill: float | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: Path | None = None,
+    cache_bytes: int | str | None = None,
+) -> dict[str, Array]:
+    """Opens several keys of one source, as a dict that can be the `fields` of a Loader.
 
-
-def _warn_of_header(paths: bytes | tuple[bytes, ...], dtype: Any) -> None:
-    """A dtype makes a file raw unless it has a strong magic, which IDX and vector files lack."""
-
-    def opened(dtype: Any) -> Array | Error:
+    By default these are all the keys that can be loaded. One that is left out for its content, such
+    as a null, and not for its type, is warned of. The other arguments are those of `open`.
+    """
+    wanted = None if keys is None else _key_list(keys)
+    found = _find_source(source, storage_options, cache_dir, cache_bytes)
+    fill_bytes, fill_dtype = fill_option(fill)
+    stored = Stored(
+        format=None if format is None else _arguments.text("format", format),
+        rows=_row_counts(rows),
+        fill=fill_bytes,
+        fill_dtype=fill_dtype,
+    )
+    arrays, refusals = {}, []
+    for key in wanted or _keys_of_loadable_types(found.list_keys(stored)):
         try:
-            return Array._make(_core.open_files, paths, *_dtypes.stored_as(dtype), *[None] * 5)
-        except Error as refusal:
-            return refusal
+            arrays[key.decode(errors="surrogatepass")] = found.open(stored._replace(key=key))
+        except InvalidValueError as refusal:
+            if wanted:
+                raise
+            refusals.append(refusal)
+    if not arrays:
+        raise refusals[0]
+    if refusals:
+        warn(
+            f"open_all leaves out {len(refusals)} of the keys; give `keys` if that is meant: "
+            + "; ".join(map(str, refusals[:3]))
+        )
+    _pass_on_warnings(arrays.values())
+    return arrays
 
-    detected = opened(None)
-    if isinstance(detected, Error) and (may_be_raw(detected) or "(0 bytes)" in str(detected)):
-        return
-    typed = opened(dtype)
-    if isinstance(typed, Error):
-        return
-    first = os.fsdecode(paths[0] if isinstance(paths, tuple) else paths)
-    if isinstance(detected, Error):
-        warn(
-            f'{first!r} is read as raw data: give format="raw" if that is meant. Without dtype, '
-            f"{detected}"
+
+def _refuse_given(source: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InvalidValueError(f"{name} is for files, and the source is {source}")
+
+
+def _row_counts(rows: Any) -> tuple[int, ...] | None:
+    counts = None if rows is None else _arguments.integers("rows", rows)
+    if counts == ():
+        raise InvalidValueError("rows is empty: give one count, or one for each shard")
+    return counts
+
+
+def _key_list(keys: Any) -> list[bytes]:
+    if isinstance(keys, (str, bytes)) or not isinstance(keys, Iterable):
+        raise _arguments.wrong_type("keys", "a list of strings", keys)
+    listed = [_arguments.text("each entry of keys", key) for key in keys]
+    if not listed:
+        raise InvalidValueError("keys is empty: leave it out to open every key")
+    return listed
+
+
+def _keys_of_loadable_types(entries: _KeyEntries) -> list[bytes]:
+    refusals = {key: refusal for key, refusal in entries if key is not None}
+    if not refusals:
+        raise InvalidValueError("this format holds one array and no keys: use stloader.open")
+    if all(refusals.values()):
+        reason = next(filter(None, refusals.values())).decode(errors="backslashreplace")
+        raise InvalidValueError(f"no key can be loaded: {reason}")
+    return [key for key, refusal in refusals.items() if not refusal]
+
+
+def _pass_on_warnings(arrays: Iterable[Array]) -> None:
+    texts = (text for array in arrays for text in library_warnings(array._handle.warning))
+    for text in dict.fromkeys(texts):
+        warn(text)
+
+
+class _Source(NamedTuple):
+    """What can be done with a dataset, or with files."""
+
+    open: Callable[[Stored], Array]
+    list_keys: Callable[[Stored], _KeyEntries]
+
+
+def _find_source(source: object, *remote_options: Any) -> _Source:
+    if _datasets.is_dataset(source):
+        return _Source(
+            functools.partial(_open_dataset, source), lambda _: _datasets.list_keys(source)
         )
-    elif detected.nbytes != typed.nbytes:
-        warn(
-            f"{first!r} has a header for {detected.dtype} of shape {detected.shape}, which dtype "
-            'makes part of the data: leave out dtype, or give format="raw" if that is meant'
+    paths = _paths(source)
+    listed = paths if isinstance(paths, tuple) else (paths,)
+    if not any(map(_remote.is_address, listed)):
+        return _Source(
+            functools.partial(_open_local, paths), functools.partial(_list_keys, listed, None)
         )
+    remote = _remote.configure(listed, *remote_options)
+    hidden = _remote.Secret(paths) if any(map(_remote.may_hold_secret, listed)) else paths
+    return _Source(
+        lambda stored: Array._make(_open_remote_files, remote, _folder(), hidden, *stored),
+        functools.partial(_list_keys, listed, remote.handle),
+    )
+
+
+def _list_keys(paths: tuple[bytes, ...], remote: object, stored: Stored) -> _KeyEntries:
+    if not paths:
+        raise InvalidValueError("the list of files is empty: an array needs at least one")
+    return call_interruptibly(_core.list_keys, paths[0], stored.format, remote)
+
+
+def _open_local(paths: bytes | tuple[bytes, ...], stored: Stored) -> Array:
+    return Array._make(_open_files, _folder(), paths, *stored)
+
+
+def _open_dataset(dataset: Dataset, stored: Stored) -> Array:
+    _refuse_given("a dataset", offset=stored.offset, format=stored.format)
+    return _first_rows(
+        _datasets.open_column(dataset, stored._replace(rows=None), _open_local), stored.rows
+    )
 
 
 def _folder() -> bytes:
@@ -108,15 +223,44 @@ def _folder() -> bytes:
         return b""
 
 
-def _open_files(folder: bytes, paths: bytes | tuple[bytes, ...], *options: Any) -> _core.Array:
-    """Relative paths start from `folder`, also for a copy that is made after a chdir."""
+def _open_files(
+    folder: bytes, paths: bytes | tuple[bytes, ...], *options: Any, remote: object = None
+) -> _core.Array:
+    """Relative paths start from `folder`, also for a copy that is made after a chdir.
+
+    Pickles name this function, and older ones have fewer options.
+    """
     if folder != _folder():
         if isinstance(paths, tuple):
-            paths = tuple(os.path.join(folder, path) for path in paths)
+            paths = tuple(_path_from(folder, path) for path in paths)
         else:
             is_literal = os.path.lexists(os.path.join(folder, paths))
-            paths = os.path.join(folder if is_literal else glob.escape(folder), paths)
-    return _core.open_files(paths, *options)
+            paths = _path_from(folder if is_literal else glob.escape(folder), paths)
+    return call_interruptibly(_core.open_files, paths, *Stored(*options), remote, None)
+
+
+def _open_remote_files(
+    remote: _remote.Remote, folder: bytes, paths: Any, *options: Any
+) -> _core.Array:
+    if isinstance(paths, _remote.Secret):
+        paths = paths.value
+    if paths is None:
+        raise InvalidValueError(
+            "this array was opened by a URL with a query or a password, which a pickle leaves out: "
+            "call stloader.open in this process"
+        )
+    return _open_files(folder, paths, *options, remote=remote.handle)
+
+
+def _path_from(folder: bytes, path: bytes) -> bytes:
+    """`path` as it was meant when `folder` was the current one."""
+    if _remote.is_address(path):
+        return path
+    first = path.partition(b"/")[0]
+    means_home = os.path.expanduser(first) != first
+    if means_home and not os.path.lexists(os.path.join(folder, first)):
+        return path
+    return os.path.join(folder, path)
 
 
 def _paths(source: object) -> bytes | tuple[bytes, ...]:
@@ -130,7 +274,9 @@ def _paths(source: object) -> bytes | tuple[bytes, ...]:
         )
     if isinstance(source, Iterable) and not hasattr(source, "shape"):
         return tuple(_arguments.path("each entry of source", path) for path in source)
-    raise _arguments.wrong_type("source", "a path, a list of paths or a NumPy array", source)
+    raise _arguments.wrong_type(
+        "source", "a path, a list of paths, a dataset or a NumPy array", source
+    )
 
 
 def _open_memory(source: NDArray[Any], dtype: Any) -> Array:

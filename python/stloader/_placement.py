@@ -12,18 +12,27 @@ from stloader._frameworks import FRAMEWORKS, Framework
 from stloader._warn import warn
 from stloader.errors import DeviceError, InvalidValueError
 
+_KIND_NUMBERS = {
+    "auto": _core.STL_DEVICE_AUTO,
+    "cpu": _core.STL_DEVICE_CPU,
+    "cuda": _core.STL_DEVICE_CUDA,
+}
+
 
 class Device(NamedTuple):
+    """A device, or a request for one that leaves the kind or the GPU's index open."""
+
     kind: str = "auto"  # or "cpu" or "cuda"
     gpu: int | None = None
 
     def options(self) -> dict[str, int]:
-        """As the library's option structs say it."""
+        """The two members that name this device in the C library's option structs."""
         number = 0 if self.gpu is None else self.gpu + 1
-        return {"device": ("auto", "cpu", "cuda").index(self.kind), "device_number": number}
+        return {"device": _KIND_NUMBERS[self.kind], "device_number": number}
 
 
 def _device_name(device: Any) -> str:
+    """A name such as "cuda:1" for any framework's device, or for a GPU's index."""
     if hasattr(device, "local_hardware_id"):  # JAX
         return "cpu" if device.platform == "cpu" else f"cuda:{device.local_hardware_id}"
     if type(device).__module__.startswith("cupy"):
@@ -52,8 +61,11 @@ def requested_device(device: Any, framework: str) -> Device:
 
 
 def settle_device(requested: Device, framework: Framework) -> Device:
-    if requested.kind == "cpu" or not framework.knows_gpus:
+    """Fills in what the request left open, from the calling thread's current GPU."""
+    if requested.kind == "cpu":
         return requested
+    if not framework.knows_gpus:
+        return requested if requested.gpu is not None else _current_cuda_device()
     current = framework.current_gpu()
     if requested.kind == "cuda":
         if current is None:
@@ -69,16 +81,35 @@ def settle_device(requested: Device, framework: Framework) -> Device:
     return Device("cuda", current)
 
 
-def _process_group() -> tuple[int, int] | None:
-    # A program that has not imported it has no group.
+def _current_cuda_device() -> Device:
+    try:
+        return Device("cuda", _core.current_gpu())
+    except DeviceError:
+        return Device("cpu")
+
+
+def rank_and_size_in(group: Any) -> tuple[int, int]:
+    """This process's rank in a process group or a 1-D DeviceMesh, and the number of ranks."""
+    distributed = _arguments.require("torch.distributed", "group")
+    if getattr(group, "ndim", None) == 1 and hasattr(group, "get_group"):
+        group = group.get_group()
+    if isinstance(group, int) and group == distributed.GroupMember.NON_GROUP_MEMBER:
+        raise InvalidValueError("this process is not a member of the group that it was given")
+    if not isinstance(group, distributed.ProcessGroup):
+        raise _arguments.wrong_type("group", "a process group or a 1-D DeviceMesh", group)
+    return group.rank(), group.size()
+
+
+def _default_group() -> tuple[int, int] | None:
+    """The rank and the size of PyTorch's default process group, if there is one."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return None
 
 
-def _launched(name: str) -> int:
-    """A number that a launcher such as torchrun has set, or 0."""
+def _launcher_number(name: str) -> int:
+    """An environment variable that a launcher such as torchrun has set, or 0."""
     value = os.environ.get(name, "").strip()
     return int(value) if re.fullmatch("[0-9]{1,9}", value) else 0
 
@@ -97,34 +128,42 @@ class Ranks:
             None if world_size is None else _arguments.integer("world_size", world_size, 1, most)
         )
 
+    def names_several(self) -> bool:
+        """Whether the arguments themselves say that there is more than one rank."""
+        return bool(self._rank) or (self._size or 1) > 1
+
     def _fill_in(self, rank: int, size: int) -> tuple[int, int]:
+        """The arguments, with `rank` and `size` for those that were left out."""
         if self._size == 1:
             rank = 0
         return rank if self._rank is None else self._rank, self._size or size
 
     def expected(self) -> tuple[int, int]:
-        """The best answer before the first epoch, when the process group may be yet to come."""
-        if group := _process_group():
+        """The likely rank and world size, while the process group may be yet to come."""
+        if group := _default_group():
             return self._fill_in(*group)
         if self._rank is None:
-            size = self._size or _launched("WORLD_SIZE") or 1
-            return min(_launched("RANK"), size - 1), size
+            size = self._size or _launcher_number("WORLD_SIZE") or 1
+            return min(_launcher_number("RANK"), size - 1), size
         return self._fill_in(0, self._rank + 1)
 
     def settled(self) -> tuple[int, int]:
-        group = _process_group()
-        if not group and self._rank is None and _launched("WORLD_SIZE") > 1:
+        """The final rank and world size. Objects to a guess that would load the wrong rows."""
+        if group := _default_group():
+            return self._fill_in(*group)
+        launched = _launcher_number("WORLD_SIZE")
+        if self._rank is None and launched > 1:
             raise InvalidValueError(
-                f"WORLD_SIZE is {_launched('WORLD_SIZE')}, but there is no process group, so every "
+                f"WORLD_SIZE is {launched}, but there is no process group, so every "
                 "rank would load the same rows: call torch.distributed.init_process_group() before "
                 "iterating, or pass rank and world_size"
             )
-        if not group and self._rank is None and (self._size or 1) > 1:
+        if self._rank is None and (self._size or 1) > 1:
             _warn_of_ranks(f"world_size is {self._size}", "rank", "this is taken for rank 0")
-        if not group and self._size is None and self._rank:
+        if self._size is None and self._rank:
             raise InvalidValueError(
                 f"rank {self._rank} needs world_size too, since there is no process group"
             )
-        if not group and self._size is None and _launched("WORLD_SIZE") > 1:
+        if self._size is None and launched > 1:
             _warn_of_ranks("WORLD_SIZE is above 1", "world_size", "this rank loads every row")
-        return self._fill_in(*(group or (0, 1)))
+        return self._fill_in(0, 1)

@@ -53,13 +53,15 @@ class FileError(Error, OSError):
 
 @functools.cache
 def _file_error_class(builtin: type[OSError]) -> type[FileError]:
+    """A class that derives from both FileError and `builtin`, such as FileNotFoundError."""
     if builtin is OSError:
         return FileError
     return type(builtin.__name__, (FileError, builtin), {"__module__": __name__})
 
 
 def _file_error(*args: Any) -> FileError:
-    builtin: type = type(OSError(*args))  # which chooses the subclass
+    """Makes a FileError from OSError's arguments. Stored pickles name this function."""
+    builtin: type = type(OSError(*args))  # OSError chooses its subclass by the errno
     return _file_error_class(builtin)(*args)
 
 
@@ -74,17 +76,16 @@ def as_file_errors() -> Iterator[None]:
         raise _file_error(error.errno, error.strerror, error.filename) from None
 
 
-_IO_KIND = 3
-_KINDS: dict[int, type[Error]] = {
-    1: InvalidValueError,
-    2: OutOfRangeError,
-    4: DeviceError,
-    5: OutOfMemoryError,
-    6: StateError,
+_CLASS_OF_KIND: dict[str, type[Error]] = {
+    "value": InvalidValueError,
+    "index": OutOfRangeError,
+    "device": DeviceError,
+    "memory": OutOfMemoryError,
+    "state": StateError,
 }
 
 
-def from_library(kind: int, errno: int, message: bytes) -> Error:
-    """The exception for an `stl_error`."""
+def from_library(kind: str, errno: int, message: bytes) -> Error:
+    """The exception for an `stl_error` of the C library. The extension calls this."""
     text = message.decode(errors="backslashreplace")
-    return _file_error(errno, text) if kind == _IO_KIND else _KINDS.get(kind, Error)(text)
+    return _file_error(errno, text) if kind == "io" else _CLASS_OF_KIND.get(kind, Error)(text)

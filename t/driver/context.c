@@ -71,6 +71,10 @@ int cuDeviceGetName(char *name, int capacity, int device)
 
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
+    if (attribute == CUDA_ATTRIBUTE_HOST_NUMA_ID) {
+        *value = 0;
+        return 0;
+    }
     const int threads_per_multiprocessor = 39;
     *value = attribute == CUDA_ATTRIBUTE_MULTIPROCESSORS ? 4
              : attribute == threads_per_multiprocessor   ? 2048

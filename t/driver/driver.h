@@ -28,8 +28,11 @@ struct fake_controls {
     _Atomic long launches;
     _Atomic long device_bytes;
     _Atomic long most_device_bytes; /* if above 0 */
+    _Atomic long pinned_bytes;
+    _Atomic long most_pinned_bytes; /* if above 0 */
     _Atomic long kernel_delay_us;
-    _Atomic bool cannot_register; /* registered memory would not keep its address */
+    _Atomic long large_copy_delay_us; /* for 1 MiB or more; zeroing as much takes twice as long */
+    _Atomic bool cannot_register;     /* registered memory would not keep its address */
     _Atomic bool cannot_wait_for_values;
 };
 

@@ -4,9 +4,11 @@
 #include <time.h>
 
 #include "device/device.h"
+#include "device/host_gather.h"
+#include "device/host_look_ahead.h"
+#include "device/host_spans.h"
+#include "device/host_table.h"
 #include "driver.h"
-#include "gather/host_gather.h"
-#include "table/host_table.h"
 
 static void sleep_ns(uint64_t ns)
 {
@@ -28,31 +30,53 @@ static void check_stl_gather_launch(const struct stl_gather_launch *launch)
         const struct stl_program *program = (const struct stl_program *)(uintptr_t)job->program;
         reach(job->program, sizeof *program);
         reach(job->addresses, job->addresses ? job->pieces * sizeof(uint64_t) : 0);
-        reach(job->out, job->pieces * program->runs * program->run_elements * program->out_bytes);
+        const uint64_t piece_bytes = program->runs * program->run_elements * program->out_bytes;
+        const uint32_t *places = (const uint32_t *)(uintptr_t)job->places;
+        reach(job->places, places ? job->pieces * sizeof *places : 0);
+        reach(job->out, places ? 0 : job->pieces * piece_bytes);
+        for (uint64_t piece = 0; places && piece < job->pieces; piece += job->pieces / 16 + 1)
+            reach(job->out + places[piece] * piece_bytes, piece_bytes);
         for (uint64_t piece = 0; piece < job->pieces; piece += job->pieces / 16 + 1)
-            reach(stl_piece_address(job, program, piece),
-                  program->run_elements * program->in_bytes);
+            if (stl_piece_address(job, program, piece))
+                reach(stl_piece_address(job, program, piece),
+                      program->run_elements * program->in_bytes);
     }
 }
 
-static void check_stl_table_call(const struct stl_table_call *call)
+static void check_stl_span_launch(const struct stl_span_launch *launch)
 {
-    reach(call->table,
-          call->table_rows * call->row_elements * stl_element_bytes(call->table_dtype));
-    reach(call->places, call->places ? call->count * sizeof(uint32_t) : 0);
-    reach(call->rows,
-          stl_call_callers_rows(call) * call->row_elements * stl_element_bytes(call->rows_dtype));
-    reach(call->ids, call->count * call->id_bytes);
-    reach(call->claims, call->claims ? (call->claim_mask + 1) * sizeof(uint32_t) : 0);
+    for (const struct stl_span_job *job = launch->jobs; job < launch->jobs + launch->job_count;
+         job++) {
+        const struct stl_program *program = (const struct stl_program *)(uintptr_t)job->program;
+        const struct stl_span_move *moves = (const struct stl_span_move *)(uintptr_t)job->moves;
+        reach(job->program, sizeof *program);
+        reach(job->moves, job->move_count * sizeof *moves);
+        const uint64_t piece_bytes = program->runs * program->run_elements * program->out_bytes;
+        for (uint64_t i = 0; i < job->move_count; i += job->move_count / 16 + 1) {
+            reach(job->out + moves[i].place * piece_bytes, moves[i].pieces * piece_bytes);
+            if (!job->makes)
+                reach(moves[i].source + (uint64_t)program->shift,
+                      (moves[i].pieces - 1) * job->stride + program->in_bytes);
+        }
+    }
 }
 
-static void check_stl_table_sort(const struct stl_table_sort *sort)
+static void check_stl_look_ahead_job(const struct stl_look_ahead_job *job)
 {
-    check_stl_table_call(&sort->call);
-    reach(sort->buckets, sizeof(struct stl_buckets));
-    reach(sort->ids, sort->call.count * sizeof(uint64_t));
-    reach(sort->places, sort->call.count * sizeof(uint32_t));
+    const struct stl_run_table *table = &job->table;
+    reach(job->listed_rows, job->listed_rows ? job->count * sizeof(uint64_t) : 0);
+    reach((uintptr_t)table->runs, table->run_count * sizeof *table->runs);
+    reach((uintptr_t)table->buckets,
+          table->buckets ? (table->bucket_count + 1) * sizeof *table->buckets : 0);
+    reach(job->addresses, job->count * sizeof(uint64_t));
+    if (!job->buckets)
+        return;
+    reach(job->buckets, sizeof(struct stl_buckets));
+    reach(job->rows, job->count * sizeof(uint64_t));
+    reach(job->places, job->count * sizeof(uint32_t));
 }
+
+#include "table_checks.h"
 
 #define DEFINE_RUN(number, name, on_host, type)                                                    \
     static void run_##name(void *argument)                                                         \

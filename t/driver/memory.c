@@ -1,6 +1,7 @@
 /* Memory that a kernel can reach, and copies. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -18,22 +19,33 @@ struct region {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct region *regions;
 
-bool fake_can_reach(uint64_t address, uint64_t bytes)
+/* The end of the region that holds an address, or 0. */
+static uint64_t end_of_region(uint64_t address, enum kind *kind)
 {
     pthread_mutex_lock(&lock);
     struct region **link = &regions;
     while (*link && address - (uintptr_t)(*link)->start >= (*link)->bytes)
         link = &(*link)->next;
     struct region *region = *link;
-    const bool inside = region && address + bytes <= (uintptr_t)region->start + region->bytes;
+    const uint64_t end = region ? (uintptr_t)region->start + region->bytes : 0;
     if (region) {
+        *kind = region->kind;
         /* To the front, where the next lookup most likely ends. */
         *link = region->next;
         region->next = regions;
         regions = region;
     }
     pthread_mutex_unlock(&lock);
-    return inside;
+    return end;
+}
+
+/* Registered regions may adjoin, and a kernel may then read across their border. */
+bool fake_can_reach(uint64_t address, uint64_t bytes)
+{
+    enum kind kind = DEVICE;
+    const uint64_t end = end_of_region(address, &kind);
+    return end && (address + bytes <= end ||
+                   (kind == REGISTERED && fake_can_reach(end, address + bytes - end)));
 }
 
 static int add_region(void **memory, size_t bytes, enum kind kind)
@@ -42,8 +54,10 @@ static int add_region(void **memory, size_t bytes, enum kind kind)
     if (result)
         return result;
     fake_note_unsafe_call();
-    const long most = fake_controls.most_device_bytes;
-    if (kind == DEVICE && most && fake_controls.device_bytes + (long)bytes > most)
+    _Atomic long *used = kind == DEVICE ? &fake_controls.device_bytes : &fake_controls.pinned_bytes;
+    const long most =
+        kind == DEVICE ? fake_controls.most_device_bytes : fake_controls.most_pinned_bytes;
+    if (most && *used + (long)bytes > most)
         return CUDA_OUT_OF_MEMORY;
     struct region *region = malloc(sizeof *region);
     if (!region || (kind != REGISTERED && posix_memalign(memory, 256, bytes) != 0)) {
@@ -57,7 +71,7 @@ static int add_region(void **memory, size_t bytes, enum kind kind)
     regions = region;
     pthread_mutex_unlock(&lock);
     fake_controls.live++;
-    fake_controls.device_bytes += kind == DEVICE ? (long)bytes : 0;
+    *used += (long)bytes;
     return 0;
 }
 
@@ -80,7 +94,8 @@ static int remove_region(void *memory, enum kind kind)
     pthread_mutex_unlock(&lock);
     if (kind != REGISTERED)
         free(memory);
-    fake_controls.device_bytes -= kind == DEVICE ? (long)region->bytes : 0;
+    *(kind == DEVICE ? &fake_controls.device_bytes : &fake_controls.pinned_bytes) -=
+        (long)region->bytes;
     free(region);
     fake_controls.live--;
     return 0;
@@ -89,6 +104,14 @@ static int remove_region(void *memory, enum kind kind)
 int cuMemAlloc_v2(void **memory, size_t bytes)
 {
     return add_region(memory, bytes, DEVICE);
+}
+
+int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
+{
+    const long most = fake_controls.most_device_bytes, used = fake_controls.device_bytes;
+    *total_bytes = most ? (size_t)most : (size_t)16 << 30;
+    *free_bytes = *total_bytes > (size_t)used ? *total_bytes - (size_t)used : 0;
+    return fake_refusal();
 }
 
 int cuMemFree_v2(void *memory)
@@ -125,9 +148,16 @@ struct copy {
     size_t bytes;
 };
 
+static void delay_if_large(const struct copy *copy, long factor)
+{
+    if (copy->bytes >= 1 << 20 && fake_controls.large_copy_delay_us)
+        usleep((useconds_t)(factor * fake_controls.large_copy_delay_us));
+}
+
 static void run_copy(void *argument)
 {
     const struct copy *copy = argument;
+    delay_if_large(copy, 1);
     memcpy(copy->to, copy->from, copy->bytes);
 }
 
@@ -150,6 +180,7 @@ int cuMemcpyAsync(void *to, const void *from, size_t bytes, void *stream)
 static void run_zero(void *argument)
 {
     const struct copy *copy = argument;
+    delay_if_large(copy, 2);
     memset(copy->to, 0, copy->bytes);
 }
 

@@ -196,6 +196,20 @@ void fake_note_unsafe_call(void)
     pthread_mutex_unlock(&lock);
 }
 
+int cuCtxSynchronize(void)
+{
+    int result = fake_refusal();
+    if (result)
+        return result;
+    pthread_mutex_lock(&lock);
+    for (struct stream *stream = streams; stream; stream = stream->next)
+        if (spoils_capture(stream))
+            result = CAPTURE_INVALIDATED;
+    pthread_mutex_unlock(&lock);
+    fake_stall_device();
+    return result;
+}
+
 int cuThreadExchangeStreamCaptureMode(int *mode)
 {
     const int before = capture_mode;

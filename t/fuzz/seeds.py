@@ -48,6 +48,31 @@ def safetensors(*tensors):
     return struct.pack("<Q", len(text)) + text + DATA[:end]
 
 
+def arrow():
+    """Without pyarrow there are no seeds, and the target would not get past the schema."""
+    try:
+        import pyarrow as pa
+    except ImportError:
+        print("seeds.py: the arrow target needs pyarrow for its seeds", file=sys.stderr)
+        return []
+    tensor = pa.fixed_shape_tensor(pa.int8(), (1, 2))
+    pairs = pa.array([[1, 2], None, [3, 4]], tensor.storage_type)
+    columns = [
+        {"a": [[1], None, [2, 3]], "b": [True, None, False], "c": [0.5, 1.5, 2.5]},
+        {"a": [{"b": [[1, 2]], "c": "x"}, None, {"b": [None, [3, 4]], "c": "yz"}]},
+        {"a": pa.array(["x", None, "x"]).dictionary_encode(), "b": tensor.wrap_array(pairs)},
+        {"a": pa.array(["x", None, "more than twelve"], pa.string_view()), "b": [b"1", b"", b"2"]},
+    ]
+    files = []
+    for table in map(pa.table, columns):
+        for new in pa.ipc.new_stream, pa.ipc.new_file:
+            out = io.BytesIO()
+            with new(out, table.schema) as writer:
+                writer.write_table(table, 2)
+            files.append(out.getvalue())
+    return files
+
+
 def seeds():
     found = {
         "npy": [npy(descr, "(3,)") for descr in DESCRS]
@@ -75,6 +100,24 @@ def seeds():
     ]
     found["detect"] = [*files, b"PAR1" + DATA + b"PAR1", b"\x80\x04\x95\2\0\0\0\0\0\0\0N."]
     found["descr"] = [descr.encode() for descr in [*DESCRS, ">c16", "bfloat16"]]
+    found["index"] = [b'{"metadata": {"a": "\\u0000"}, "weight_map": {"t0": "x.safetensors"}}']
+    found["sidecar"] = [b"MMIDIDX\0\0" + struct.pack("<QB", 1, 8), b"gpt2|2\n10\n10 T"]
+    found["arrow"] = arrow()
+    found["pair"] = [
+        b"MMIDIDX\0\0" + struct.pack("<QBQQ2i2q3q", 1, 8, 2, 3, 20, 100, 0, 40, 0, 1, 2),
+        struct.pack("<3Q", 20, 20, 120),
+    ]
+    found["folder"] = [b'{"_data_files": [{"filename": "x.ds"}]}', b'{"splits": ["train"]}']
+    found["slurm"] = [b"8(x2),4", b"1,16(x300)"]
+    found["remote"] = [
+        b'HTTP/1.1 206 OK\r\nContent-Range: bytes 0-9/20\r\nContent-Length: 10\r\nETag: "a"\r\n'
+        b"Retry-After: 1\r\nx-amz-bucket-region: eu-west-1\r\n",
+        b"<ListBucketResult><IsTruncated>true</IsTruncated><EncodingType>url</EncodingType>"
+        b"<NextContinuationToken>a&amp;&#x41;</NextContinuationToken>"
+        b"<Contents><Key>d/a%20b+&#34;</Key></Contents></ListBucketResult>",
+        b"s3://bucket/a b?",
+        b"https://user:word@host/a b?query",
+    ]
     return found
 
 

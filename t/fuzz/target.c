@@ -10,10 +10,13 @@
 #include <zlib.h>
 
 #include "array/array.h"
+#include "base/local_ranks.h"
 #include "base/math.h"
+#include "target.h"
 
 #define LARGEST_ROWS (4 * STL_MIB)
-#define MOST_KEYS 3
+#define MOST_KEYS 4
+#define TOKEN_BYTES 240
 
 enum { CHOICE_VARIANT = 0x03, CHOICE_ROWS = 0x04, CHOICE_GZIP = 0x08, CHOICE_COUNT_SHIFT = 4 };
 
@@ -26,13 +29,20 @@ static const struct target targets[] = {
     {"npy", {"npy", "npy", "npy", "npy"}},
     {"npz", {"npz", "npz", "npz", "npz"}},
     {"safetensors", {"safetensors", "safetensors", "safetensors", "safetensors"}},
+    {"index", {"safetensors_index", "safetensors_index", "safetensors_index", NULL}},
+    {"sidecar", {NULL}},                             /* the input lies beside a raw file */
+    {"arrow", {"arrow", "arrow", "arrow", "arrow"}}, /* odd variants have a fill */
+    {"pair", {NULL}},   /* the input is Megatron's or datatrove's index */
+    {"folder", {NULL}}, /* the input is a dataset's state.json */
     {"llmc", {"llmc", "llmc", "llmc", "llmc"}},
     {"idx", {"idx", "idx", "idx", "idx"}},
     {"vecs", {"fvecs", "ivecs", "bvecs", "fvecs"}},
     {"bin", {"fbin", "ibin", "u8bin", "i8bin"}},
     {"gzip", {NULL}}, /* these two give odd variants a dtype, and differ in their seeds */
     {"detect", {NULL}},
-    {"descr", {NULL}}, /* the input is the option, not a file */
+    {"remote", {NULL}}, /* see remote.c */
+    {"slurm", {NULL}},  /* the input is a list of task counts */
+    {"descr", {NULL}},  /* the input is the option, not a file */
 };
 
 struct file {
@@ -46,12 +56,12 @@ struct keys {
 };
 
 static const struct target *target;
-static struct file plain, gzipped;
+static struct file plain, gzipped, tokens;
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void require(bool holds, const char *what)
+void require(bool holds, const char *what)
 {
     if (holds)
         return;
@@ -59,7 +69,7 @@ static void require(bool holds, const char *what)
     abort();
 }
 
-static void check_message(const char *message)
+void check_message(const char *message)
 {
     require(*message, "a message");
     for (; *message; message++)
@@ -69,7 +79,9 @@ static void check_message(const char *message)
 static bool succeeded(int rc, const stl_error *err)
 {
     if (rc < 0) {
-        require(err->code == rc && err->kind == STL_ERROR_VALUE,
+        /* An index may name a file that is missing. */
+        const bool names_files = !strcmp(target->name, "index") || !strcmp(target->name, "folder");
+        require(err->code == rc && (err->kind == STL_ERROR_VALUE || names_files),
                 "an error that blames the content");
         check_message(err->message);
     }
@@ -109,26 +121,44 @@ static int collect(void *context, const stl_tensor_info *tensor)
     return 0;
 }
 
-/* The bytes from the first row to the end of the last, for the caller to free; NULL if the file is
- * refused or the rows are too large. */
-static uint8_t *load(const struct file *file, const stl_open_options *options, uint64_t *bytes)
+/* The bytes from a shard's first row to the end of its last. */
+static uint64_t shard_bytes(const stl_array *array, const struct stl_shard *shard)
+{
+    return shard->rows ? (shard->rows - 1) * array->row_map.stride + stl_array_row_bytes(array) : 0;
+}
+
+static void copy_shards(const stl_array *array, const struct file *file, uint8_t *out)
+{
+    for (size_t i = 0; i < array->shard_count; i++) {
+        const struct stl_shard *shard = &array->shards[i];
+        const uint64_t bytes = shard_bytes(array, shard);
+        if (shard->source->decode)
+            memcpy(out, shard->source->data + shard->base, bytes);
+        else if (bytes)
+            require(pread(file->fd, out, bytes, (off_t)shard->base) == (ssize_t)bytes,
+                    "the rows to lie within the file");
+        out += bytes;
+    }
+}
+
+/* Opens `path`, whose rows lie in `file`. Returns the bytes of its shards, for the caller to free;
+ * NULL if the file is refused or the rows are too large. */
+static uint8_t *load(const char *path, const struct file *file, const stl_open_options *options,
+                     uint64_t *bytes)
 {
     stl_array *array;
     stl_error err;
-    if (!succeeded(stl_array_open(&array, file->path, options, &err), &err))
+    if (!succeeded(stl_array_open(&array, path, options, &err), &err))
         return NULL;
-    const struct stl_shard *shard = array->shards;
-    *bytes =
-        shard->rows ? (shard->rows - 1) * array->row_map.stride + stl_array_row_bytes(array) : 0;
+    const stl_array *items = stl_array_part(array, 0);
+    *bytes = 0;
+    for (size_t i = 0; i < items->shard_count; i++)
+        *bytes += shard_bytes(items, &items->shards[i]);
     uint8_t *rows = NULL;
-    if (*bytes <= LARGEST_ROWS && succeeded(stl_source_load(shard->source, &err), &err)) {
+    if (*bytes <= LARGEST_ROWS && succeeded(stl_source_load(items->shards->source, &err), &err)) {
         rows = malloc(*bytes + 1);
         require(rows, "memory");
-        if (shard->source->decode)
-            memcpy(rows, shard->source->data + shard->base, *bytes);
-        else if (*bytes)
-            require(pread(file->fd, rows, *bytes, (off_t)shard->base) == (ssize_t)*bytes,
-                    "the rows to lie within the file");
+        copy_shards(items, file, rows);
     }
     stl_array_destroy(array);
     return rows;
@@ -137,8 +167,8 @@ static uint8_t *load(const struct file *file, const stl_open_options *options, u
 static void try_tensor(const stl_open_options *options, bool also_gzipped)
 {
     uint64_t bytes = 0, again_bytes = 0;
-    uint8_t *rows = load(&plain, options, &bytes);
-    uint8_t *again = also_gzipped ? load(&gzipped, options, &again_bytes) : NULL;
+    uint8_t *rows = load(plain.path, &plain, options, &bytes);
+    uint8_t *again = also_gzipped ? load(gzipped.path, &gzipped, options, &again_bytes) : NULL;
     if (rows && again)
         require(bytes == again_bytes && !memcmp(rows, again, bytes), "the same rows inside gzip");
     free(rows);
@@ -152,6 +182,10 @@ static void try_file(uint8_t choice, const uint8_t *data, size_t size)
                                 .format = target->formats[choice & CHOICE_VARIANT]};
     if (!options.format && choice & 1)
         options.dtype = STL_UINT16;
+    if (choice & 1) {
+        options.fill = &rows;
+        options.fill_dtype = STL_UINT64;
+    }
     if (choice & CHOICE_ROWS) {
         options.rows = &rows;
         options.rows_count = 1;
@@ -189,6 +223,58 @@ static void try_descr(const uint8_t *data, size_t size)
     free(descr);
 }
 
+static char folder[] = "/tmp/stloader-fuzz-XXXXXX";
+static const char *const names_in_folder[] = {
+    "x.bin", "x.ds", "x.idx", "x.bin.metadata", "x.ds.index", "state.json", "dataset_dict.json"};
+#define TOKEN_FILES 2 /* the first of those names */
+
+static const char *path_in_folder(size_t index)
+{
+    static char path[64];
+    snprintf(path, sizeof path, "%s/%s", folder, names_in_folder[index]);
+    return path;
+}
+
+static void remove_folder(void)
+{
+    for (size_t i = 0; i < STL_COUNT_OF(names_in_folder); i++)
+        unlink(path_in_folder(i));
+    rmdir(folder);
+}
+
+/* Makes the token files, and gives the input all the other names. */
+static void create_folder(void)
+{
+    create(&tokens);
+    fill(&tokens, (const uint8_t[TOKEN_BYTES]){0}, TOKEN_BYTES);
+    require(mkdtemp(folder) && atexit(remove_folder) == 0, "a folder");
+    for (size_t i = 0; i < STL_COUNT_OF(names_in_folder); i++)
+        require(symlink(i < TOKEN_FILES ? tokens.path : plain.path, path_in_folder(i)) == 0,
+                "a link");
+}
+
+static void try_sidecar(uint8_t choice, const uint8_t *data, size_t size)
+{
+    const stl_open_options options = {.size = sizeof options, .dtype = choice % STL_VOID};
+    fill(&plain, data, size);
+    stl_array *array;
+    stl_error err;
+    if (succeeded(stl_array_open(&array, path_in_folder(0), &options, &err), &err))
+        stl_array_destroy(array);
+}
+
+/* Opens the tokens by the input as their index, or the folder by the input as its description. */
+static void try_in_folder(const char *path, uint8_t choice, const uint8_t *data, size_t size)
+{
+    const uint64_t rows = choice >> CHOICE_COUNT_SHIFT;
+    const stl_open_options options = {.size = sizeof options,
+                                      .rows = choice & CHOICE_ROWS ? &rows : NULL,
+                                      .rows_count = choice & CHOICE_ROWS ? 1 : 0};
+    uint64_t bytes;
+    fill(&plain, data, size);
+    free(load(path, &tokens, &options, &bytes));
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc;
@@ -200,13 +286,36 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     require(target, "STL_FUZZ_TARGET to name a target");
     create(&plain);
     create(&gzipped);
+    if (strstr("sidecar pair folder", target->name))
+        create_folder();
     return 0;
+}
+
+static void try_slurm_list(uint8_t host, const uint8_t *data, size_t size)
+{
+    static char list_variable[4200], host_variable[32];
+    snprintf(list_variable, sizeof list_variable, "SLURM_STEP_TASKS_PER_NODE=%.*s", (int)size,
+             (const char *)data);
+    snprintf(host_variable, sizeof host_variable, "SLURM_NODEID=%u", host);
+    putenv(list_variable);
+    putenv(host_variable);
+    require(stl_count_local_ranks(1) >= 1, "at least one rank");
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size && !strcmp(target->name, "descr"))
         try_descr(data + 1, size - 1);
+    else if (size && !strcmp(target->name, "sidecar"))
+        try_sidecar(data[0], data + 1, size - 1);
+    else if (size && !strcmp(target->name, "pair"))
+        try_in_folder(path_in_folder(data[0] & 1), data[0], data + 1, size - 1);
+    else if (size && !strcmp(target->name, "folder"))
+        try_in_folder(folder, data[0], data + 1, size - 1);
+    else if (size && !strcmp(target->name, "remote"))
+        try_server_text(data + 1, size - 1);
+    else if (size && !strcmp(target->name, "slurm"))
+        try_slurm_list(data[0], data + 1, size - 1);
     else if (size)
         try_file(data[0], data + 1, size - 1);
     return 0;

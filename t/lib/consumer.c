@@ -34,18 +34,30 @@ void consumer_begin(struct consumer *consumer, const struct sample *sample, uint
     consumer->wrong = false;
 }
 
+static size_t offset_bytes(const struct taken *taken, size_t field)
+{
+    return taken->expected[field].offsets ? (taken->rows + 1) * sizeof(int32_t) : 0;
+}
+
 static bool copy_is_right(const struct sample *sample, const struct taken *taken)
 {
     const uint8_t *copy = taken->copy;
     for (size_t field = 0; field < sample->field_count; field++) {
-        const struct view *view = &sample->fields[field];
-        const uint64_t bytes = view_row_bytes(view);
-        for (uint64_t row = 0; row < taken->rows; row++, copy += bytes)
-            if (memcmp(copy, view->bytes + (uint64_t)taken->ids[row] * bytes, bytes) != 0) {
-                tap_note("field %zu: row %" PRIu64 " of %" PRIu64 " is not the row %" PRId64, field,
-                         row, taken->rows, taken->ids[row]);
-                return false;
-            }
+        const struct expected *expected = &taken->expected[field];
+        const size_t offsets = offset_bytes(taken, field);
+        if (memcmp(copy, expected->bytes, expected->size) != 0) {
+            size_t at = 0;
+            while (copy[at] == expected->bytes[at])
+                at++;
+            tap_note("field %zu: byte %zu of %zu, in %" PRIu64 " rows, is wrong", field, at,
+                     expected->size, taken->rows);
+            return false;
+        }
+        if (offsets && memcmp(copy + expected->size, expected->offsets, offsets) != 0) {
+            tap_note("field %zu has the wrong offsets", field);
+            return false;
+        }
+        copy += expected->size + offsets;
     }
     if (!taken->with_index || !memcmp(copy, taken->ids, taken->rows * sizeof *taken->ids))
         return true;
@@ -60,6 +72,10 @@ static void check_copies(struct consumer *consumer)
     for (size_t i = 0; i < consumer->copy_count; i++) {
         consumer->wrong = consumer->wrong || !copy_is_right(consumer->sample, &consumer->copies[i]);
         free(consumer->copies[i].ids);
+        for (size_t field = 0; field < consumer->sample->field_count; field++) {
+            free(consumer->copies[i].expected[field].bytes);
+            free(consumer->copies[i].expected[field].offsets);
+        }
     }
     consumer->copy_count = 0;
     consumer->pinned_used = JUNK_BYTES;
@@ -73,13 +89,31 @@ static void copy_column(struct consumer *consumer, void *column, size_t bytes, v
     consumer->pinned_used += bytes;
 }
 
+static void copy_field(struct consumer *consumer, struct taken *taken, size_t field, void *stream)
+{
+    const struct expected expected = taken->expected[field] =
+        view_expect(&consumer->sample->fields[field], taken->ids, taken->rows);
+    int32_t *offsets = stl_batch_offsets(taken->batch, field);
+    if (stl_batch_items(taken->batch, field) != expected.items ||
+        stl_batch_length(taken->batch, field) != expected.length || !offsets != !expected.offsets) {
+        tap_note("field %zu does not have %" PRIu64 " items and the length %" PRIu64, field,
+                 expected.items, expected.length);
+        consumer->wrong = true;
+        return;
+    }
+    copy_column(consumer, stl_batch_data(taken->batch, field), expected.size, stream);
+    if (offsets)
+        copy_column(consumer, offsets, offset_bytes(taken, field), stream);
+}
+
 static void use_and_release(struct consumer *consumer, size_t index)
 {
     const struct sample *sample = consumer->sample;
     struct taken taken = consumer->held[index];
     consumer->held[index] = consumer->held[--consumer->held_count];
     if (consumer->copy_count == CONSUMER_COPIES ||
-        consumer->pinned_used + taken.rows * (sample->row_bytes + sizeof(int64_t)) > PINNED_BYTES)
+        consumer->pinned_used + (taken.rows + 1) * (sample->row_bytes + sizeof(int64_t)) >
+            PINNED_BYTES)
         check_copies(consumer);
 
     stl_error err;
@@ -95,8 +129,7 @@ static void use_and_release(struct consumer *consumer, size_t index)
                      (unsigned)random_size(consumer->random, consumer->most_stall_us));
     taken.copy = consumer->pinned + consumer->pinned_used;
     for (size_t i = 0; i < sample->field_count; i++)
-        copy_column(consumer, stl_batch_data(taken.batch, i),
-                    taken.rows * view_row_bytes(&sample->fields[i]), stream);
+        copy_field(consumer, &taken, i, stream);
     if (taken.with_index)
         copy_column(consumer, stl_batch_ids(taken.batch), taken.rows * sizeof(int64_t), stream);
     stl_batch_release(taken.batch, waits ? stream : STL_NO_STREAM);

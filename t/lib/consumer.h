@@ -4,7 +4,7 @@
 #ifndef T_CONSUMER_H
 #define T_CONSUMER_H
 
-#include "sample.h"
+#include "spans.h"
 
 #define CONSUMER_BATCH_BYTES (2 << 20) /* at most, of all fields and the ids */
 #define CONSUMER_HELD 12
@@ -16,6 +16,7 @@ struct taken {
     uint64_t rows;
     bool with_index;
     bool shared; /* next was given the consumer's stream */
+    struct expected expected[SAMPLE_FIELDS];
     const uint8_t *copy;
 };
 

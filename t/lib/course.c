@@ -11,7 +11,8 @@ static uint64_t member(const char *state, const char *key)
 
 static void enter_epoch(struct course *course, uint64_t epoch)
 {
-    course->place = (struct place){course->place.recipe, epoch, 0, course->options.world_size};
+    course->place = (struct place){course->place.recipe, epoch, 0, course->options.world_size,
+                                   course->options.batch_size};
     course->loaded = course->named = false;
 }
 
@@ -23,9 +24,12 @@ void course_start(struct course *course, stl_loader *loader, const stl_loader_op
     TAP_MUST(stl_loader_save_state(loader, state, sizeof state, &err), &err);
     *course = (struct course){.options = *options};
     course->options.world_size += !options->world_size;
-    course->place.recipe =
-        (struct stl_recipe){options->shuffle, rows, options->seed, member(state, "block_rows"),
-                            member(state, "window_rows")};
+    course->place.recipe = (struct stl_recipe){options->shuffle,
+                                               options->draws ? member(state, "epoch_rows") : rows,
+                                               options->seed,
+                                               member(state, "block_rows"),
+                                               member(state, "window_rows"),
+                                               options->draws};
     enter_epoch(course, 0);
 }
 
@@ -44,13 +48,15 @@ static uint64_t deal(const struct course *course, uint64_t first, int64_t *ids)
     const uint64_t world = course->options.world_size, rows = global_rows(course, first);
     const uint64_t share = (rows + world - 1) / world;
     struct stl_order order;
-    stl_order_init(&order, &place->recipe, place->epoch, place->lanes);
+    stl_order_init(&order, &place->recipe,
+                   (struct stl_cursor){place->epoch, 0, place->lanes, place->lane_batch});
     uint64_t count = 0;
     for (uint64_t i = 0; i < (course->options.no_pad ? rows : share * world); i++) {
-        const uint64_t owner =
-            place->recipe.shuffle == STL_SHUFFLE_BLOCK ? (first + i) % world : i / share;
+        const uint64_t owner = place->recipe.shuffle == STL_SHUFFLE_BLOCK && !place->recipe.draws
+                                   ? (first + i) % world
+                                   : i / share;
         if (owner == course->options.rank && ids)
-            stl_order_ids(&order, (struct stl_span){(first + i) % place->recipe.rows, 1, 1},
+            stl_order_ids(&order, (struct stl_positions){(first + i) % place->recipe.rows, 1, 1},
                           (uint64_t *)ids + count);
         count += owner == course->options.rank;
     }
@@ -95,8 +101,10 @@ void course_set_epoch(struct course *course, uint64_t epoch)
 void course_load(struct course *course, struct place place)
 {
     *course = (struct course){.options = course->options, .place = place, .loaded = true};
-    if (!place.position)
-        course->place.lanes = course->options.world_size;
+    if (place.position)
+        return;
+    course->place.lanes = course->options.world_size;
+    course->place.lane_batch = course->options.batch_size;
 }
 
 bool course_agrees(const struct course *course, const char *state)

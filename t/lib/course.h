@@ -3,7 +3,7 @@
 #ifndef T_COURSE_H
 #define T_COURSE_H
 
-#include "order/order.h"
+#include "sampler/order.h"
 #include "tap.h"
 
 struct place {
@@ -11,6 +11,7 @@ struct place {
     uint64_t epoch;
     uint64_t position;
     uint64_t lanes;
+    uint64_t lane_batch;
 };
 
 struct course {

@@ -127,6 +127,8 @@ WRAP(int, fstatfs, (int fd, struct statfs *system))
 
 WRAP(ssize_t, preadv2, (int fd, const struct iovec *vector, int count, off_t offset, int flags))
 {
+    if (disk.refuses_nowait)
+        return fail_with(EOPNOTSUPP);
     if (disk.cached)
         return (ssize_t)vector->iov_len;
     return disk.prompt ? REAL(preadv2)(fd, vector, count, offset, flags & ~RWF_NOWAIT)

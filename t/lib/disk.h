@@ -20,11 +20,12 @@ struct disk_file {
 struct disk {
     /* Set while no loader runs. */
     struct disk_file files[DISK_FILES];
-    bool cached;      /* what the page cache seems to say of every file */
-    bool prompt;      /* otherwise: a read is done before RWF_NOWAIT can give up on it */
-    bool short_reads; /* most reads bring only a part */
-    int hiccup;       /* an errno for a third of the reads, and of the entries into the ring */
-    int cancelled;    /* how many of the ring's next reads give ECANCELED */
+    bool cached;         /* what the page cache seems to say of every file */
+    bool prompt;         /* otherwise: a read is done before RWF_NOWAIT can give up on it */
+    bool refuses_nowait; /* RWF_NOWAIT gives EOPNOTSUPP */
+    bool short_reads;    /* most reads bring only a part */
+    int hiccup;          /* an errno for a third of the reads, and of the entries into the ring */
+    int cancelled;       /* how many of the ring's next reads give ECANCELED */
 
     /* Reads that cover this byte of this file fail with `bad_errno`, unless that is 0. */
     uint64_t bad_inode;

@@ -38,7 +38,7 @@ static void *open_fake(void)
     return library;
 }
 
-void gpu_load(void)
+static void find_calls(void)
 {
     void *library = open_real();
     if (!library)
@@ -49,7 +49,11 @@ void gpu_load(void)
     TEST_DRIVER_CALLS(FIND)
 #undef FIND
     gpu.fake = dlsym(library, "fake_controls");
+}
 
+void gpu_load(void)
+{
+    find_calls();
     char name[128];
     struct utsname system;
     uname(&system);
@@ -62,6 +66,12 @@ void gpu_load(void)
 void gpu_open(void)
 {
     gpu_load();
+    gpu_make_current();
+}
+
+void gpu_open_silently(void)
+{
+    find_calls();
     gpu_make_current();
 }
 

@@ -27,6 +27,9 @@ void gpu_make_current(void);
 /* Both of those. */
 void gpu_open(void);
 
+/* The same for a child process, which must print no test point. */
+void gpu_open_silently(void);
+
 #define FOR_EACH_DEVICE(device)                                                                    \
     for (stl_device_kind device = STL_DEVICE_CPU; (device) <= STL_DEVICE_CUDA; (device)++)
 

@@ -20,6 +20,8 @@ struct fault {
     const char *words;
 };
 
+bool nth_ignores_connections;
+
 static const struct fault *fault;
 static long errors;
 static bool unclear, struck;
@@ -54,7 +56,8 @@ struct holdings {
 static struct holdings holdings(void)
 {
     return (struct holdings){scarce.blocks, scarce.mapped_bytes, gpu.fake->live, usage_threads(),
-                             usage_descriptors()};
+                             usage_descriptors() -
+                                 (nth_ignores_connections ? usage_connections() : 0)};
 }
 
 /* A batch that outlives its loader is freed by a thread, a little later. */

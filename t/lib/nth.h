@@ -11,6 +11,9 @@ typedef bool nth_script(const void *argument);
 /* Loads the test driver, even where there is a GPU. */
 void nth_open(void);
 
+/* Set this if the script reads remote files, whose connections stay open for the next request. */
+extern bool nth_ignores_connections;
+
 /* One test point for each kind of request: at every N the script is right, and nothing leaks. */
 void nth_try(nth_script *script, const void *argument, const char *name);
 

@@ -8,6 +8,7 @@
 #define SAMPLE_FIELDS 4
 #define SAMPLE_SHARDS 12
 #define SAMPLE_RANK 3
+#define SAMPLE_CHOICES 3
 
 struct view {
     stl_array *array;
@@ -16,6 +17,8 @@ struct view {
     uint32_t rank;
     uint64_t shape[SAMPLE_RANK];
     uint64_t shard_rows[SAMPLE_SHARDS];
+    bool chosen; /* its rows were chosen or joined, so shard_rows counts them all as one shard */
+    struct row_model *model; /* NULL unless spans.h has made the rows; then `shape` is outdated */
 };
 
 /* What a sample may have come to include. */
@@ -31,6 +34,21 @@ enum trait {
     JOINED_ROWS,
     WINDOWS,
     CONVERTED,
+    REMOTE, /* these two only while the server of web.h runs */
+    REMOTE_CACHED,
+    TRANSPOSED,
+    BOUNDARIES,
+    ID_LIST,
+    MASK,
+    RANDOM_SPLIT,
+    SEVERAL_PARTS,
+    FIELDS_CHOOSE_APART,
+    RAGGED, /* these only after sample_make_spans */
+    PADDED,
+    PADDED_TO_LONGEST,
+    PACKED,
+    COMPANION,
+    SPANNED_AND_FIXED,
     TRAITS
 };
 
@@ -40,11 +58,12 @@ struct sample {
     size_t field_count;
     struct view fields[SAMPLE_FIELDS];
     uint64_t rows;
-    uint64_t row_bytes; /* of all fields */
+    uint64_t row_bytes; /* of all fields, at most */
     uint64_t stored_bytes;
     bool has[TRAITS];
-    void *memory[2];  /* of arrays that are not files */
-    char story[1024]; /* how it was made */
+    void *memory[2 + SAMPLE_CHOICES]; /* of arrays that are not files */
+    size_t choices;                   /* of rows, so far */
+    char story[1024];                 /* how it was made */
 };
 
 /* A large sample has a few MiB of small rows, nearly all of which its first field keeps. Only one
@@ -52,6 +71,19 @@ struct sample {
 void sample_draw(struct sample *sample, uint64_t *random, bool large);
 void sample_clear(struct sample *sample);
 
+/* Stores random rows of at least `row_bytes`, as the sample's source number `source`. */
+struct view sample_draw_source(struct sample *sample, size_t source, uint64_t *random,
+                               uint64_t rows, uint64_t row_bytes);
+void sample_store_in_memory(struct sample *sample, struct view *view, size_t source);
+
+/* Appends to the story. */
+void sample_tell(struct sample *sample, const char *format, ...) TAP_PRINTF(2, 3);
+
+/* Draws a mixture over `rows` rows, or else, unless `only_mixture`, a weight for each row. */
+stl_draws *random_draws(uint64_t *random, uint64_t rows, bool only_mixture);
+
+/* The bytes of the axes from `axis` on. */
+uint64_t view_bytes_from(const struct view *view, uint32_t axis);
 uint64_t view_row_bytes(const struct view *view);
 
 /* From 1 to `most`, each doubling being equally likely. */

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -163,6 +164,12 @@ def run(command, timeout=240, cwd=None, **environment):
 
 def run_python(source, *args, **options):
     return run([sys.executable, "-c", textwrap.dedent(source), *args], **options)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def corpus():

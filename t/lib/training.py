@@ -1,5 +1,10 @@
 """A HostEmbedding beside an nn.Embedding with the same weights, and steps for either."""
 
+import os
+import secrets
+import traceback
+from datetime import timedelta
+
 from lib import support, tap
 
 torch = tap.need_for_all(lambda: tap.need("torch"))
@@ -89,3 +94,26 @@ def agree(got, expected, tolerance, context=""):
         atol=tolerance,
         msg=lambda message: f"{context}: {message}",
     )
+
+
+def run_ranks(count, function, *args):
+    """Runs function(rank, *args) in forked processes that form a gloo group on the loopback
+    interface. Call it before this process uses a GPU. Returns each one's exit status."""
+    meeting_file, children = tap.path(f"ranks-{secrets.token_hex(4)}"), []
+    for rank in range(count):
+        if pid := os.fork():
+            children.append(pid)
+            continue
+        try:
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+            torch.set_num_threads(1)
+            torch.distributed.init_process_group(
+                "gloo", f"file://{meeting_file}", timedelta(seconds=60), count, rank
+            )
+            function(rank, *args)
+            torch.distributed.barrier()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in children]

@@ -49,6 +49,19 @@ long usage_descriptors(void)
     return count_entries("/proc/self/fd", NULL);
 }
 
+static bool is_connection(const char *descriptor)
+{
+    char path[300], target[32] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%s", descriptor);
+    return readlink(path, target, sizeof target - 1) > 0 &&
+           (strstr(target, "socket:") || strstr(target, "eventfd"));
+}
+
+long usage_connections(void)
+{
+    return count_entries("/proc/self/fd", is_connection);
+}
+
 long usage_resident_bytes(void)
 {
     char status[8192];

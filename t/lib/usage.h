@@ -7,6 +7,8 @@
 /* Those that the library has named as its own. */
 long usage_threads(void);
 long usage_descriptors(void);
+/* Those that are sockets or eventfds. */
+long usage_connections(void);
 
 /* Anonymous and shared memory that is resident. */
 long usage_resident_bytes(void);

@@ -14,8 +14,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 CALL = re.compile(
-    r"(?:[\w>.-]*ops->(event_finish|event_query|event_record|stream_finish|stream_wait\w*)"
-    r"|(?<!void )(?<!int )\b(stl_device_settle|stl_queue_drain|follow))\("
+    r"(?:[\w>.-]*ops->(event_finish|event_query|event_record|stream_finish|stream_wait\w*"
+    r"|finish_all_streams)"
+    r"|(?<!void )(?<!int )\b(stl_device_drain_stream|stl_read_queue_drain|order_streams))\("
 )
 FUNCTION = re.compile(r"^\w[^(\n]*?(\w+)\(", re.MULTILINE)
 
@@ -25,7 +26,9 @@ TESTS = [
     "t2200-lifetimes",
     "t2210-small-batches",
     "t2000-loader",
+    "t2410-caches",
     "t5000-table",
+    "t5080-table-training",
     "t5070-table-stages",
     "t5060-table-large-calls",
     "t6100-disk",
@@ -36,9 +39,13 @@ FREE_WAITS = "cuMemFree follows, which waits in practice but does not promise to
 REDUNDANT = {
     "pool.c free_batch event_finish": FREE_WAITS,
     "device.c stl_scratch_reserve event_finish": FREE_WAITS,
-    "call.c fetch stl_device_settle": "whatever reuses the batch follows the table's last call",
-    "call.c take_mailbox event_query": "it only picks a mailbox; the wait for it follows",
-    "reader.c tie_clocks stream_finish": "it orders no data: only the trace's times would shift",
+    "cache.c allocate_cache stl_device_drain_stream": FREE_WAITS,
+    "gpu_copy.c destroy stl_device_drain_stream": FREE_WAITS,
+    "look_ahead.c destroy stl_device_drain_stream": FREE_WAITS,
+    "look_ahead.c reset stl_device_drain_stream": "the window is written again, on the same stream",
+    "gather.c gather_into_batch stl_device_drain_stream": "the batch's next user waits anyway",
+    "staging.c stl_staging_take event_query": "it only picks a buffer; the wait for it follows",
+    "trace.c stl_trace_clock_set stream_finish": "only the trace's times would shift",
 }
 
 
@@ -119,7 +126,7 @@ def main():
             else:
                 verdict = "NOT NOTICED"
                 unnoticed += 1
-            print(f"{name:48}{verdict}", flush=True)
+            print(f"{name:55} {verdict}", flush=True)
     return bool(unnoticed)
 
 

@@ -1,0 +1,3 @@
+libinternal_la_SOURCES += \
+	lib/gather/program.c lib/gather/program.h \
+	lib/gather/span_launcher.c lib/gather/span_launcher.h
