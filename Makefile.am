@@ -226,4 +226,4 @@ EXTRA_DIST = $(KERNEL_FILES) $(SCRIPT_TESTS) $(python_extension_sources) \
 	$(call source_files,t/released/*.json t/released/*.md t/released/*.npz) \
 	t/released/checkpoints t/released/data t/released/pickles t/released/tables \
 	LICENSE MANIFEST.in build-aux/embed.sh docs lib/stloader.map pyproject.toml run setup.py \
-	t/fuzz/remote.c t/fuzz/run t/fuzz/target.c t/fuzz/target.h t/lib/stall.c
+	t/fuzz/remote.c t/fuzz/run t/fuzz/state.c t/fuzz/target.c t/fuzz/target.h t/lib/stall.c

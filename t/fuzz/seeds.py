@@ -73,6 +73,24 @@ def arrow():
     return files
 
 
+def states():
+    """A state of each order, with ordinary numbers and with the largest that are allowed."""
+    most = 2**63 - 1
+    common = {"version": 1, "rows": 100, "epoch_rows": 100, "position": 24, "block_rows": 4}
+    digests = {"weights": "0" * 8, "shards": "00000001" + "0" * 24}
+    numbers = [
+        {"seed": 7, "epoch": 2, "window_rows": 32, "lanes": 3, "lane_batch": 4},
+        {"seed": str(2**64 - 1), "epoch": most, "window_rows": most, "lanes": 2**32 - 1}
+        | {"lane_batch": 2**30},
+    ]
+    orders = ["none", "full", "block", "mix-none", "mix-full", "mix-block", "weights"]
+    return [
+        json.dumps({"shuffle": order} | common | digests | each).encode()
+        for order in orders
+        for each in numbers
+    ]
+
+
 def seeds():
     found = {
         "npy": [npy(descr, "(3,)") for descr in DESCRS]
@@ -108,6 +126,7 @@ def seeds():
         struct.pack("<3Q", 20, 20, 120),
     ]
     found["folder"] = [b'{"_data_files": [{"filename": "x.ds"}]}', b'{"splits": ["train"]}']
+    found["state"] = states()
     found["slurm"] = [b"8(x2),4", b"1,16(x300)"]
     found["remote"] = [
         b'HTTP/1.1 206 OK\r\nContent-Range: bytes 0-9/20\r\nContent-Length: 10\r\nETag: "a"\r\n'

@@ -41,6 +41,7 @@ static const struct target targets[] = {
     {"gzip", {NULL}}, /* these two give odd variants a dtype, and differ in their seeds */
     {"detect", {NULL}},
     {"remote", {NULL}}, /* see remote.c */
+    {"state", {NULL}},  /* see state.c */
     {"slurm", {NULL}},  /* the input is a list of task counts */
     {"descr", {NULL}},  /* the input is the option, not a file */
 };
@@ -314,6 +315,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_in_folder(folder, data[0], data + 1, size - 1);
     else if (size && !strcmp(target->name, "remote"))
         try_server_text(data + 1, size - 1);
+    else if (size && !strcmp(target->name, "state"))
+        try_state(data[0], data + 1, size - 1);
     else if (size && !strcmp(target->name, "slurm"))
         try_slurm_list(data[0], data + 1, size - 1);
     else if (size)

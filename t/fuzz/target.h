@@ -13,5 +13,6 @@ void require(bool holds, const char *what);
 void check_message(const char *message);
 
 void try_server_text(const uint8_t *data, size_t size);
+void try_state(uint8_t choice, const uint8_t *data, size_t size);
 
 #endif
