@@ -183,7 +183,10 @@ def _():
         with refused(ValueError, *words):
             optimizer.load_state_dict(other.state_dict())
     with refused(FileNotFoundError, "absent"):
-        optimizer.load(tap.path("absent"))
+        try:
+            optimizer.load(tap.path("absent"))
+        except OSError as error:  # the name must also reach another process
+            raise pickle.loads(pickle.dumps(error)) from None
     (tap.path("other") / "index.pt").write_text("other")
     with refused(ValueError, "index.pt"):
         optimizer.load(tap.path("other"))

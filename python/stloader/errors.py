@@ -48,7 +48,8 @@ class FileError(Error, OSError):
     """I/O failed. Each one is also the subclass of OSError for its errno."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _file_error, self.args, self.__dict__
+        arguments = super().__reduce__()[1]  # unlike `args`, these include the file's name
+        return _file_error, arguments, self.__dict__
 
 
 @functools.cache
