@@ -99,6 +99,24 @@ def _():
     on_ranks(2, run)
 
 
+@tap.test("a collection prefetches the rows of the table that is named")
+def _():
+    def run(_rank):
+        tables = Collection(
+            {"a": (100, 4), "b": (100, 4)},
+            device="cpu",
+            process_group=dist.group.WORLD,
+            gpu_memory=4096,
+        )
+        features = {"b": torch.tensor([[1, 2]])}
+        tables.prefetch(features)
+        tables(features)
+        stats = tables.stats()
+        tap.equal((stats["gpu_hits"] > 0, stats["misses"]), (True, 0))
+
+    on_ranks(2, run)
+
+
 def adam(group, seed=5, dtype="float32"):
     embedding = HostEmbedding(
         COUNT + 1, DIM, seed=seed, device="cpu", dtype=dtype, process_group=group

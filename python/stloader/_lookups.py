@@ -82,7 +82,7 @@ class Lookup(NamedTuple):
     def table_rows(self, device: torch.device) -> Tensor:
         """The table's row for each id, flat. A bad id stays outside the table."""
         ids = self.ids.to(device, torch.int64).reshape(-1)
-        if not self.pooling:
+        if not self.pooling and not self.first_row:
             return ids
         return torch.where((ids >= 0) & (ids < self.row_count), ids + self.first_row, -1)
 
