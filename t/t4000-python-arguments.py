@@ -203,6 +203,7 @@ def _():
     path = support.saved("a.npy", ROWS)
     with loader_on("cpu", (stloader.open(path), rows), 4, memory="64MiB", io="pread") as loader:
         tap.equal((len(loader), len(loader.dataset), loader.batch_size), (3, 10, 4))
+        assert loader.dataset is loader.dataset
         tap.equal(len(list(loader)), 3)
     stats = loader.stats()
     tap.equal((stats["bytes_delivered"], stats["device"]), (2 * ROWS.nbytes, "cpu"))

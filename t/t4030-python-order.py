@@ -234,4 +234,15 @@ def _():
         counting(0, 5, shuffle="block")
 
 
+@tap.test("a resumed loader saves the same states as an unbroken one, in later epochs too")
+def _():
+    unbroken, resumed = counting(40, 8, shuffle=True), counting(40, 8, shuffle=True)
+    first_epoch = iter(unbroken)
+    next(first_epoch)
+    resumed.load_state_dict(unbroken.state_dict())
+    tap.equal(lists(resumed), lists(first_epoch))
+    tap.equal(lists(resumed, 2), lists(unbroken, 2))
+    tap.equal(resumed.state_dict(), unbroken.state_dict())
+
+
 tap.done()

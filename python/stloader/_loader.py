@@ -70,6 +70,7 @@ class Loader:
     _progress: Progress | None = None  # of that iterator, until the loader moves on
     _next_epoch: int | None = None  # from a set_epoch in mid-epoch, for the next iter
     _trainer_epoch: int | None = None  # the last epoch given to `loader.sampler.set_epoch`
+    _has_trainer = False  # `sampler.set_epoch` was called, here or before the loaded state
     _is_resuming = False  # a state was loaded, and the loader has not moved since
 
     def __init__(
@@ -252,6 +253,7 @@ class Loader:
         resumes, it names its own epoch again, and that must not move the loader back.
         """
         epoch = _arguments.integer("epoch", epoch)
+        self._has_trainer = True
         has_moved_on = self._progress and self._progress.has_begun
         is_named_again = self._is_resuming and not has_moved_on and epoch == self._trainer_epoch
         if is_named_again and (self._is_iterating() or epoch != self._saved_position()["epoch"]):
@@ -288,7 +290,8 @@ class Loader:
         if self._next_epoch is not None and not (self._is_iterating() or self._native.is_closed):
             self._move_to_epoch(self._next_epoch)
         state = self._saved_position()
-        if self._next_epoch is None and self._trainer_epoch not in (None, state["epoch"]):
+        trainer_differs = self._has_trainer and self._trainer_epoch not in (None, state["epoch"])
+        if self._next_epoch is None and trainer_differs:
             state["trainer_epoch"] = self._trainer_epoch
         return state
 
@@ -306,6 +309,7 @@ class Loader:
             self._progress.cancelled = self._progress.ended = True
         self._progress = self._next_epoch = None
         self._trainer_epoch, self._is_resuming = trainer_epoch, True
+        self._has_trainer |= "trainer_epoch" in state
         self._native.pass_on_warnings()
 
     def peek(self) -> Any:
@@ -398,7 +402,9 @@ class Loader:
         fields = self._native.fields
         if fields.draws and fields.draws.is_mixture:
             return fields
-        return fields.fields if isinstance(fields.fields, Array) else Fields(fields.fields)
+        if isinstance(fields.fields, Array):
+            return fields.fields
+        return Fields(fields.fields) if fields.draws else fields
 
     @property
     def batch_size(self) -> int | None:
