@@ -93,6 +93,18 @@ def _():
         same_rows(stloader.open(f"{server.url}/{name}"), rows)
     with refused(ValueError, "x.bin and x.idx"):
         stloader.open(f"{server.url}/served.idx?signature=1")
+    sizes = stloader.open(f"{server.url}/served.idx", dtype="int32", offset=34, rows=len(rows))
+    tap.equal(sizes.read().tolist(), [len(row) for row in rows])
+
+
+@tap.test("an index opens as raw data without its tokens")
+def _():
+    rows = some_rows(20, 9, dtype="uint16")[2]
+    write_megatron("alone", rows)
+    tap.path("alone.bin").unlink()
+    with warned():
+        sizes = stloader.open(tap.path("alone.idx"), dtype="int32", offset=34, rows=len(rows))
+    tap.equal(sizes.read().tolist(), [len(row) for row in rows])
 
 
 @tap.test("open_all gives the keys that can be loaded, or those that are named")
@@ -115,6 +127,16 @@ def _():
     np.savez(tap.path("text.npz"), names=np.array(["a"]))
     with refused(ValueError, "no key can be loaded", "names"):
         stloader.open_all(tap.path("text.npz"))
+
+
+@tap.test("open_all warns of a key that a later shard lacks, from a glob as from a list")
+def _():
+    paths = [tap.path(f"uneven-{number}.npz") for number in (0, 1)]
+    np.savez(paths[0], x=numbered(2), y=numbered(2))
+    np.savez(paths[1], x=numbered(2))
+    for source in paths, tap.path("uneven-*.npz"):
+        with warned("uneven-1.npz"):
+            tap.equal(list(stloader.open_all(source)), ["x"])
 
 
 tap.done()

@@ -72,7 +72,7 @@ typedef int (*stl_tensor_visitor)(void *context, const stl_tensor_info *info);
 
 /* Calls `visit` for each tensor in a file, or for the one that `options` names. `path` may be
  * anything that stl_array_open takes. If that is several files, the description is that of the
- * first, with the rows of all. */
+ * first, with the rows of all. If `rows` is a single 0, only the first is read. */
 int stl_inspect(const char *path, const stl_open_options *options, stl_tensor_visitor visit,
                 void *context, stl_error *err);
 

@@ -348,8 +348,11 @@ static int visit_tensor(void *context, const struct stl_scan *scan, struct stl_t
     const struct visit_sink *sink = context;
     struct stl_tensor_layout *layout = &tensor->layout;
     const bool compressed = layout->region.compression != STL_UNCOMPRESSED;
-    int rc =
-        sink->files.count > 1 && !tensor->refusal.code ? count_rows_of_all(sink, tensor, err) : 0;
+    const stl_open_options *options = &sink->request->options;
+    const bool wants_rows = options->rows_count != 1 || options->rows[0];
+    int rc = wants_rows && sink->files.count > 1 && !tensor->refusal.code
+                 ? count_rows_of_all(sink, tensor, err)
+                 : 0;
     if (rc < 0)
         return rc;
     if (!tensor->refusal.code)

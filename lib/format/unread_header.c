@@ -18,12 +18,13 @@ static int keep_first_tensor(void *context, const struct stl_scan *scan, struct 
     return 1; /* ends the scan */
 }
 
-/* Parses the file as `format`, with none of the caller's options. A fault of the content goes to
- * first->refusal, and only other failures are returned. */
+/* Parses the file as `format`, with none of the caller's options for its content. A fault of the
+ * content goes to first->refusal, as does a file that the header needs beside it and that is
+ * missing or forbidden. Only other failures are returned. */
 static int parse_header(struct stl_scan *scan, const struct stl_format *format,
                         struct first_tensor *first, stl_error *err)
 {
-    const struct stl_open_request no_options = {0};
+    const struct stl_open_request no_options = {.options.remote = scan->request->options.remote};
     struct stl_scan trial = {.path = scan->path,
                              .request = &no_options,
                              .lists_all = true,
@@ -39,9 +40,11 @@ static int parse_header(struct stl_scan *scan, const struct stl_format *format,
     const int rc = format->describe(&trial, &failure);
     scan->input = trial.input; /* which may have a new inflater */
     stl_warnings_clear(&trial.warnings);
-    if (rc < 0)
-        first->refusal = failure;
-    return rc < 0 && failure.kind != STL_ERROR_VALUE ? stl_fail_again(err, &failure) : 0;
+    if (rc >= 0)
+        return 0;
+    first->refusal = failure;
+    const bool is_refusal = failure.kind == STL_ERROR_VALUE || rc == -ENOENT || rc == -EACCES;
+    return is_refusal ? 0 : stl_fail_again(err, &failure);
 }
 
 /* For a header that does not parse. Raw data may begin like a header by chance, so this warns only
