@@ -145,6 +145,11 @@ def _():
     tap.equal(list(stloader.open_all(path, fill=0)), ["u", "f", "n"])
     with refused(ValueError, "null"):
         stloader.open_all(path, ["n", "u"])
+    path = written("fill-float", {"f": pa.array([None, 1], pa.float32())})
+    with refused(ValueError, "float32", "`fill`"):
+        stloader.open(path, fill=1e39)
+    for fill in 0.1, -np.inf:
+        same(stloader.open(path, fill=fill).read(), np.array([fill, 1], np.float32))
 
 
 @tap.test("what cannot be read is refused by name")

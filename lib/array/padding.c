@@ -1,9 +1,9 @@
 /* The views that make dense rows of ragged ones, and their companions. */
-#include <math.h>
 #include <string.h>
 
 #include "array/ragged.h"
 #include "base/error.h"
+#include "base/filling.h"
 #include "base/sized.h"
 
 /* Makes an array of `rows` items like those of `model`, which takes no memory and is never read. */
@@ -36,11 +36,6 @@ static int make_dense(stl_array **out, const stl_array *values, struct stl_seque
     return rc;
 }
 
-static double as_double(struct stl_bits bits, stl_dtype dtype)
-{
-    return stl_as_double(stl_element_cast(bits, dtype, STL_FLOAT64).low);
-}
-
 /* Converts the filling to `dtype`. An integer must stay what it is, and a finite float finite. */
 static int convert_fill(uint64_t *fill, const stl_pad_options *options, stl_dtype dtype,
                         stl_error *err)
@@ -51,17 +46,16 @@ static int convert_fill(uint64_t *fill, const stl_pad_options *options, stl_dtyp
     const stl_dtype from = (stl_dtype)stl_min(options->value_dtype, UINT8_MAX);
     if (!stl_dtype_is_loadable(from) || stl_is_complex(from))
         return stl_fail_value(err, "the filling needs a `value_dtype` that is real");
-    struct stl_bits given = {0, 0};
-    memcpy(&given, options->value, stl_dtype_bytes(from));
-    const struct stl_bits converted = stl_element_cast(given, from, dtype);
-    const double before = as_double(given, from), after = as_double(converted, dtype);
-    if (stl_is_integer(dtype) ? before != after : isfinite(before) && !isfinite(after))
+    uint64_t bits = 0;
+    memcpy(&bits, options->value, stl_dtype_bytes(from));
+    const struct stl_filling filling = stl_convert_filling(bits, from, dtype);
+    if (!filling.fits)
         return stl_fail_value(err,
                               "the filling %.17g does not fit the dtype %s: convert the array "
                               "first, as with astype(\"%s\")",
-                              before, stl_dtype_name(dtype),
+                              filling.given, stl_dtype_name(dtype),
                               stl_is_integer(from) ? "int64" : "float64");
-    *fill = converted.low;
+    *fill = filling.bits;
     return 0;
 }
 

@@ -2,6 +2,7 @@ libinternal_la_SOURCES += \
 	lib/base/capacity.c \
 	lib/base/cgroup.c lib/base/cgroup.h \
 	lib/base/error.c lib/base/error.h \
+	lib/base/filling.c lib/base/filling.h \
 	lib/base/grow.h \
 	lib/base/ids.c lib/base/ids.h \
 	lib/base/kernel_files.c lib/base/kernel_files.h \

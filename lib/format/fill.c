@@ -1,6 +1,7 @@
 #include "format/fill.h"
 
 #include "base/error.h"
+#include "base/filling.h"
 #include "base/math.h"
 #include "element.h"
 #include "format/input.h"
@@ -16,21 +17,14 @@ int stl_fill_from_options(struct stl_fill *fill, const stl_open_options *options
     return 0;
 }
 
-static uint64_t cast(uint64_t bits, stl_dtype from, stl_dtype to)
-{
-    return stl_element_cast((struct stl_bits){bits, 0}, from, to).low;
-}
-
 int stl_fill_as(const struct stl_fill *fill, const struct stl_type *type, const char *label,
                 uint64_t *element, stl_error *err)
 {
-    uint64_t bits = cast(fill->bits, fill->dtype, type->dtype);
-    const double given = stl_as_double(cast(fill->bits, fill->dtype, STL_FLOAT64));
-    const double stored = stl_as_double(cast(bits, type->dtype, STL_FLOAT64));
-    /* A float may be rounded. Anything else must keep its value. */
-    if ((stl_is_integer(type->dtype) || type->dtype == STL_BOOL) && stored != given)
+    const struct stl_filling filling = stl_convert_filling(fill->bits, fill->dtype, type->dtype);
+    if (!filling.fits)
         return stl_fail_value(err, "%s holds %s, which has no value %g for `fill`", label,
-                              stl_dtype_name(type->dtype), given);
+                              stl_dtype_name(type->dtype), filling.given);
+    uint64_t bits = filling.bits;
     if (type->swapped)
         bits = __builtin_bswap64(bits) >> (64 - 8 * type->bytes);
     *element = bits;

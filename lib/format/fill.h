@@ -11,7 +11,7 @@ struct stl_fill {
 
 int stl_fill_from_options(struct stl_fill *fill, const stl_open_options *options, stl_error *err);
 
-/* Converts the number to an element as `type` stores it. Fails if that would change an integer. */
+/* Converts the number to an element as `type` stores it. Fails if it does not fit. */
 int stl_fill_as(const struct stl_fill *fill, const struct stl_type *type, const char *label,
                 uint64_t *element, stl_error *err);
 
