@@ -27,13 +27,8 @@ static uint64_t padded_size(int64_t batch)
 
 static bool are_valid(int64_t batches, uint64_t rows, uint64_t max_items)
 {
-    static bool seen[MOST_ROWS];
-    memset(seen, 0, sizeof seen);
-    for (uint64_t i = 0; i < rows; i++) {
-        if ((uint64_t)ids[i] >= rows || seen[ids[i]])
-            return false;
-        seen[ids[i]] = true;
-    }
+    if (!is_permutation(ids, rows))
+        return false;
     for (int64_t i = 0; i < batches; i++)
         if (ends[i] <= (i ? ends[i - 1] : 0) || padded_size(i) > max_items)
             return false;

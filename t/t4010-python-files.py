@@ -63,7 +63,8 @@ def _():
         ("v.fvecs", "f4", np.hstack([prefixes, values]).tobytes(), (9, 4)),
     ]:
         path, warning = written(name, data), f"has a header for {np.dtype(dtype)} of shape {shape}"
-        with support.warned(warning, warning):
+        with support.warned(warning, warning, warning):
+            stloader.open(path, dtype=dtype, offset=0)
             same(read(stloader.open(path, dtype=dtype)), np.frombuffer(data, dtype))
             stloader.open([path], dtype=dtype, rows=3)
         with support.warned():

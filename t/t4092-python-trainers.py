@@ -93,6 +93,16 @@ def expected_batches(rank, world_size):
     return [batch.tolist() for _ in range(EPOCHS) for batch in loader]
 
 
+# The runs whose batches are not those of a plain shuffled Loader.
+OTHER_ORDER = {
+    "Trainer with a batch_sampler",
+    "Lightning with a batch_sampler",
+    "Lightning with a CombinedLoader",
+    "Lightning with combined DataLoaders",
+    "Fabric with a batch_sampler",
+}
+
+
 def check_training(first, resumed, name):
     world_size = len(first)
     steps = -(-TRAIN_ROWS // (BATCH * world_size))
@@ -101,7 +111,7 @@ def check_training(first, resumed, name):
     epochs = [joined(joined(b[e * steps :][:steps] for b in seen)) for e in range(EPOCHS)]
     tap.equal([set(epoch) for epoch in epochs], [set(range(TRAIN_ROWS))] * EPOCHS)
     tap.equal(len(set(map(tuple, epochs))), EPOCHS)
-    if "sampler" not in name and "ombined" not in name:
+    if name not in OTHER_ORDER:
         tap.equal(seen, [expected_batches(rank, world_size) for rank in range(world_size)])
     for stop, done in {"mid-epoch": steps + 2, "epoch's end": 2 * steps}.items():
         for unbroken, results in zip(first, resumed, strict=True):

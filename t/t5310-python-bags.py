@@ -3,7 +3,6 @@
 
 import copy
 import itertools
-from typing import Any, NamedTuple
 
 from lib import support, tap, training
 from lib.support import refused, stloader
@@ -11,12 +10,6 @@ from lib.training import COUNT, HostOptimizer, agree, some_ids, torch
 
 Bag, Collection = stloader.torch.HostEmbeddingBag, stloader.torch.HostEmbeddingBagCollection
 SHAPES = {f"t{n}": (5 + n, 4 if n % 8 else 3) for n in range(26)}
-
-
-class Ragged(NamedTuple):
-    values: Any
-    offsets: Any
-    max_length: int
 
 
 def bags(step, device, rows=COUNT, count=60):
@@ -97,7 +90,7 @@ def _(device):
     pairs = (ours, optimizer), (theirs, _) = pairs_of(device)
     ids, offsets = bags(0, device)
     expected = theirs(ids, offsets)
-    torch.testing.assert_close(ours(Ragged(ids, offsets.int(), 60)), expected[:-1])
+    torch.testing.assert_close(ours(stloader.Ragged(ids, offsets.int(), 60)), expected[:-1])
     torch.testing.assert_close(ours(ids.tolist(), offsets.tolist()), expected)
     tap.equal(ours(ids[:0], offsets[:0]).shape, (0, training.DIM))
     assert not ours(ids[:0], offsets[:2]).any()
