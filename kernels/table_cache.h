@@ -30,7 +30,7 @@ struct stl_table_cache {
     uint64_t tags;  /* uint64: the id of the slot's row plus one; 0 if it is empty */
     uint64_t usage; /* uint64: `clock` at its last use in the high half, and its priority */
     uint64_t dirty; /* uint8: whether the row has changed since it was read from the table */
-    uint64_t clock; /* counts the calls that admit rows; only its low 32 bits matter */
+    uint64_t clock; /* counts the calls that read or update rows; only its low 32 bits matter */
 };
 
 /* Where all the rows of one table are. */

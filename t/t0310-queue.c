@@ -75,7 +75,7 @@ static void test_sharing(size_t depth)
     struct stl_source source = {.path = some_path};
     struct stl_file file = {.source = &source, .alignment = 1, .references = 1};
     struct stl_read_queue *queue = must_allocate(sizeof *queue);
-    stl_read_queue_init(queue, NULL, NULL, NULL);
+    stl_read_queue_init(queue, NULL, NULL);
     queue->engine = &slow.engine;
     queue->depth = depth;
 

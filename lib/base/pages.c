@@ -12,7 +12,6 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1 */
 #endif
 
-#define HUGE_PAGE_BYTES (2 * STL_MIB)
 #define MOST_NUMA_NODES 1024
 
 static uint64_t mapped_length(uint64_t bytes)
@@ -24,7 +23,8 @@ static uint64_t mapped_length(uint64_t bytes)
 int stl_pages_map(void **out, uint64_t bytes, stl_error *err)
 {
     const uint64_t length = mapped_length(bytes);
-    const uint64_t alignment = length >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : STL_PAGES_ALIGNMENT;
+    const uint64_t alignment =
+        length >= STL_HUGE_PAGE_BYTES ? STL_HUGE_PAGE_BYTES : STL_PAGES_ALIGNMENT;
     uint8_t *mapped = mmap(NULL, stl_add_capped(length, alignment), PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)

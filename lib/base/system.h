@@ -38,6 +38,8 @@ int stl_check_process(pid_t creator, const char *object, stl_error *err);
 /* Memory from stl_pages_map is aligned to this, which is enough for any read with O_DIRECT. */
 #define STL_PAGES_ALIGNMENT (UINT64_C(64) << 10)
 
+#define STL_HUGE_PAGE_BYTES (UINT64_C(2) << 20)
+
 /* Maps zeroed memory, in huge pages if it is large enough. A forked child does not inherit it. */
 int stl_pages_map(void **out, uint64_t bytes, stl_error *err);
 void stl_pages_unmap(void *pages, uint64_t bytes);

@@ -173,6 +173,12 @@ void stl_caches_destroy(struct stl_cache *first);
 /* The `strategy` in a loader's statistics, or NULL if the share has no cache that names one. */
 const char *stl_share_strategy(const struct stl_share *share);
 
+/* Whether one of the share's caches supplies every row, so that none is read by itself. */
+static inline bool stl_share_supplies_rows(const struct stl_share *share)
+{
+    return stl_share_strategy(share) != NULL;
+}
+
 /* The constructors all take the caches that are asked after the new one, as `next`. */
 
 /* look_ahead.c: lets the GPU find the rows of many coming batches at once. It fetches them from a

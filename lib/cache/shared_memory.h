@@ -11,8 +11,6 @@
 
 #include "stloader.h"
 
-#define STL_HUGE_PAGE_BYTES (UINT64_C(2) << 20)
-
 struct stl_shared_key {
     uint64_t words[2];
 };

@@ -263,7 +263,7 @@ static void take_ring(struct stl_budget *budget, const struct stl_config *config
 {
     uint64_t uncached_row = 0;
     for (size_t i = 0; i < config->track_count; i++)
-        if (!stl_share_strategy(&budget->shares[i]))
+        if (!stl_share_supplies_rows(&budget->shares[i]))
             uncached_row = stl_add_capped(uncached_row, stl_staged_row_bytes(&config->tracks[i]));
     budget->reads_into_ring = uncached_row > 0;
     uint64_t useful = 16 * STL_MIB;

@@ -20,7 +20,7 @@ struct offer {
 
 static bool needs_reads(const struct stl_share *share)
 {
-    return !stl_share_strategy(share) && !stl_track_in_memory(share->setting.track);
+    return !stl_share_supplies_rows(share) && !stl_track_in_memory(share->setting.track);
 }
 
 /* The fraction of the track that a cache of hot rows would hold. It is 0 if the caller has named

@@ -21,8 +21,7 @@ int stl_reader_init(struct stl_reader *reader, struct stl_pipeline *pipeline,
     const struct stl_config *config = pipeline->config;
     const struct stl_resources *resources = pipeline->resources;
     *reader = (struct stl_reader){.config = config, .resources = resources, .pipeline = pipeline};
-    stl_read_queue_init(&reader->queue, (struct stl_files *)&resources->files,
-                        config->options.trace, config->options.trace_context);
+    stl_read_queue_init(&reader->queue, config->options.trace, config->options.trace_context);
     reader->queue.engine = resources->io.engine;
     reader->queue.depth = resources->io.depth;
     reader->ring.bytes = resources->budget.ring_bytes;

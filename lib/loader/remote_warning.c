@@ -26,8 +26,7 @@ static bool reads_row_by_row(const stl_loader *loader, const struct stl_share *s
     const stl_loader_options *options = &loader->config.options;
     const bool is_in_order =
         loader->sampler->schedule && !options->shuffle && options->world_size == 1;
-    return !is_in_order && !share->uses[STL_CACHE_RESIDENT] && !share->uses[STL_CACHE_BLOCKS] &&
-           !share->uses[STL_CACHE_SWEEP] && !share->uses[STL_CACHE_READ_AHEAD];
+    return !is_in_order && !stl_share_supplies_rows(share);
 }
 
 int stl_loader_warn_of_small_requests(stl_loader *loader, stl_error *err)

@@ -9,7 +9,7 @@ static bool may_become_resident(const struct stl_share *share, const struct stl_
 {
     const struct stl_schedule *schedule = demand->schedule;
     const stl_io io = demand->config->options.io;
-    if (stl_share_strategy(share))
+    if (stl_share_supplies_rows(share))
         return false;
     if (io == STL_IO_RESIDENT || stl_track_in_memory(share->setting.track))
         return true;

@@ -141,7 +141,7 @@ static uint64_t bytes_of_uncached_tracks(const struct stl_share *shares, size_t 
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        if (!stl_share_strategy(&shares[i]))
+        if (!stl_share_supplies_rows(&shares[i]))
             bytes = stl_add_capped(bytes, stl_resident_bytes(&shares[i].setting));
     return bytes;
 }
@@ -154,8 +154,8 @@ void stl_choose_shared(struct stl_budget *budget, const struct stl_demand *deman
     const uint64_t least = demand->config->options.share == STL_SHARE_AUTO ? LEAST_SHARED_BYTES : 0;
     for (struct stl_share *share = NULL; (share = next_by_size(budget->shares, count, share));) {
         const struct stl_track *track = share->setting.track;
-        if (stl_share_strategy(share) || stl_track_in_memory(track) || !track->array->shape[0] ||
-            stl_resident_bytes(&share->setting) < least)
+        if (stl_share_supplies_rows(share) || stl_track_in_memory(track) ||
+            !track->array->shape[0] || stl_resident_bytes(&share->setting) < least)
             continue;
         const uint64_t all = bytes_of_uncached_tracks(budget->shares, count);
         const uint64_t others = all - stl_resident_bytes(&share->setting);

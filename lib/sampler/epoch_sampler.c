@@ -16,8 +16,7 @@ enum arrival {
 struct place {
     struct stl_cursor cursor;
     enum arrival arrival;
-    bool
-        lacks_shards; /* it is a loaded state's, which had no digest and is saved again as it was */
+    bool lacks_shards; /* loaded from a state without a digest of shards, so saved without one */
 };
 
 struct epoch_sampler {

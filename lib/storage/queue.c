@@ -16,12 +16,11 @@
 #define MOST_EMPTY_ATTEMPTS 1000
 #define FILES_OPENED_AT_ONCE 64
 
-void stl_read_queue_init(struct stl_read_queue *queue, struct stl_files *files,
-                         stl_trace_callback trace, void *trace_context)
+void stl_read_queue_init(struct stl_read_queue *queue, stl_trace_callback trace,
+                         void *trace_context)
 {
     queue->trace = trace;
     queue->trace_context = trace_context;
-    queue->files = files;
     queue->depth = STL_QUEUE_DEPTH;
     for (size_t i = 0; i < STL_QUEUE_DEPTH; i++) {
         queue->slots[i].next_free = queue->free_slots;

@@ -53,7 +53,6 @@ struct stl_in_flight {
 struct stl_read_queue {
     struct stl_engine *engine; /* NULL if every file is in memory */
     size_t depth;              /* the most reads in flight */
-    struct stl_files *files;
     stl_trace_callback trace;
     void *trace_context;
 
@@ -70,8 +69,8 @@ struct stl_read_queue {
 };
 
 /* Initializes a zeroed queue. The caller sets its engine and depth from stl_choose_io. */
-void stl_read_queue_init(struct stl_read_queue *queue, struct stl_files *files,
-                         stl_trace_callback trace, void *trace_context);
+void stl_read_queue_init(struct stl_read_queue *queue, stl_trace_callback trace,
+                         void *trace_context);
 
 /* The group must stay in place until it is done, or the queue is drained. */
 void stl_read_queue_add(struct stl_read_queue *queue, struct stl_read_group *group,

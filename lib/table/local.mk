@@ -1,5 +1,4 @@
 libinternal_la_SOURCES += \
-	lib/device/host_table_lookup.c \
 	lib/table/cache.c lib/table/cache.h \
 	lib/table/draft.c lib/table/draft.h \
 	lib/table/fill.c \

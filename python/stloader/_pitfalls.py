@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from stloader._warn import warn
+from stloader._warn import Warner
 
 NOT_DISCARDED = (
     "a parent module's zero_grad() does not discard a host embedding's gradients, so this step "
@@ -35,18 +35,13 @@ SEPARATE_TABLES = (
 )
 
 
-class Pitfalls:
+class Pitfalls(Warner):
     """The warnings of one embedding. Each is given once."""
 
     def __init__(self) -> None:
-        self._given: set[str] = set()
+        super().__init__()
         self._about_gradients: set[str] = set()
         self.looked_up_in_eval_mode = False
-
-    def warn(self, text: str) -> None:
-        if text not in self._given:
-            self._given.add(text)
-            warn(text)
 
     def warn_if_applied(self, text: str) -> None:
         """Keeps a warning until the present gradients are used. Discarding them drops it."""
