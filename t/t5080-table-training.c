@@ -247,6 +247,28 @@ static void test_prefetch_gives_hits(void)
     stream_destroy(cuda, stream);
 }
 
+static void test_prefetch_of_a_state_alone(void)
+{
+    /* One row is less than a set of slots, so this table gets no cache. */
+    stl_table *table = make_table(STL_DEVICE_CUDA, 1, 1);
+    stl_table *state = make_table(STL_DEVICE_CUDA, 1, ROWS);
+    int32_t numbers[] = {7, 300, 21};
+    float rows[3];
+    const stl_buffer ids = {sizeof ids, STL_INT32, numbers, 3, 0};
+    const stl_lookup_args lookup = {.size = sizeof lookup, .ids = &ids};
+    stl_table_stats of_table = {.size = sizeof of_table}, of_state = of_table;
+    TAP_MUST(stl_table_prefetch(table, &lookup, 1, &state, 1, NULL, &err), &err);
+    TAP_MUST(stl_table_gather(state, &ids, &(stl_buffer){sizeof ids, STL_FLOAT32, rows, 3, 0}, NULL,
+                              &err),
+             &err);
+    TAP_MUST(stl_table_get_stats(table, &of_table, &err), &err);
+    TAP_MUST(stl_table_get_stats(state, &of_state, &err), &err);
+    tap_ok(!of_table.gpu_memory_used && of_state.gpu_hits == 3 && !of_state.misses,
+           "a state's rows are prefetched beside a table that has no cache");
+    stl_table_destroy(state);
+    stl_table_destroy(table);
+}
+
 /* The test driver's kernels are slow here, and its Nth call fails. */
 static void test_write_back_is_over(void)
 {
@@ -410,6 +432,7 @@ int main(void)
         test_cancelled_calls(device);
     }
     test_prefetch_gives_hits();
+    test_prefetch_of_a_state_alone();
     test_threads();
     test_refusals();
     if (gpu.fake) {

@@ -58,7 +58,7 @@ bool stl_lookup_fits(const stl_table *table, uint64_t count)
                                                                                        << 62;
 }
 
-static bool has_a_cache(const struct stl_lookup_call *call)
+bool stl_lookup_has_cache(const struct stl_lookup_call *call)
 {
     for (uint32_t t = 0; t < call->table_count; t++)
         if (call->tables[t].cache.sets)
@@ -137,7 +137,7 @@ int stl_lookup_reserve(struct stl_lookup_request *request, uint64_t buffer_row_b
         {&call->sources, (call->purpose != STL_FOR_ADMISSION) * sizeof(uint64_t)},
         {&call->scales, (call->purpose == STL_FOR_UPDATE) * sizeof(double)},
         {&call->admissions,
-         (sorts && has_a_cache(call)) * sizeof(struct stl_admission) * call->table_count},
+         (sorts && stl_lookup_has_cache(call)) * sizeof(struct stl_admission) * call->table_count},
         {&call->buffer, buffer_row_bytes},
     };
     uint64_t bytes = 0;
@@ -208,7 +208,7 @@ int stl_lookup_sort_and_admit(struct stl_lookup_request *request, stl_error *err
 {
     const uint64_t count = request->call.count;
     int rc = enqueue_sort(request, err);
-    if (rc < 0 || !has_a_cache(&request->call))
+    if (rc < 0 || !stl_lookup_has_cache(&request->call))
         return rc;
     if ((rc = stl_lookup_launch(request, STL_KERNEL_TABLE_HITS, count, err)) < 0 ||
         (rc = stl_lookup_launch(request, STL_KERNEL_TABLE_SLOTS, count, err)) < 0)

@@ -35,6 +35,9 @@ bool stl_lookup_fits(const stl_table *table, uint64_t count);
 int stl_lookup_reserve(struct stl_lookup_request *request, uint64_t buffer_row_bytes,
                        stl_error *err);
 
+/* Whether the table or any of its states has a cache. Valid after stl_lookup_reserve. */
+bool stl_lookup_has_cache(const struct stl_lookup_call *call);
+
 /* Launches a kernel that takes the request's `call`. */
 int stl_lookup_launch(struct stl_lookup_request *request, enum stl_kernel kernel, uint64_t items,
                       stl_error *err);

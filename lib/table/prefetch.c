@@ -38,7 +38,7 @@ static int enqueue(struct stl_request *base, stl_error *err)
     stl_table *table = base->table;
     struct stl_device *device = table->device;
     int rc = stl_lookup_launch_parts(request, STL_KERNEL_TABLE_READ_IDS, err);
-    if (rc < 0 || !table->cache.sets ||
+    if (rc < 0 || !stl_lookup_has_cache(&request->call) ||
         (rc = device->ops->event_record(device, table->last_call, base->stream, err)) < 0 ||
         (rc = device->ops->stream_wait(device, table->stream, table->last_call, err)) < 0)
         return rc;
