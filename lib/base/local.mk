@@ -6,6 +6,7 @@ libinternal_la_SOURCES += \
 	lib/base/grow.h \
 	lib/base/ids.c lib/base/ids.h \
 	lib/base/kernel_files.c lib/base/kernel_files.h \
+	lib/base/library.c lib/base/library.h \
 	lib/base/local_ranks.c lib/base/local_ranks.h \
 	lib/base/math.h \
 	lib/base/pages.c \
