@@ -13,7 +13,7 @@ source_files = $(sort $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/
 include_HEADERS = include/stloader.h
 pkginclude_HEADERS = include/stloader/array.h include/stloader/base.h include/stloader/loader.h \
 	include/stloader/draws.h include/stloader/open.h include/stloader/remote.h \
-	include/stloader/ragged.h include/stloader/table.h
+	include/stloader/image.h include/stloader/ragged.h include/stloader/table.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = stloader.pc
 
@@ -38,6 +38,7 @@ include lib/format/local.mk
 include lib/sampler/local.mk
 include lib/batch/local.mk
 include lib/gather/local.mk
+include lib/image/local.mk
 include lib/cache/local.mk
 include lib/loader/local.mk
 include lib/table/local.mk

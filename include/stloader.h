@@ -24,6 +24,7 @@
 #include "stloader/array.h"
 #include "stloader/base.h"
 #include "stloader/draws.h"
+#include "stloader/image.h"
 #include "stloader/loader.h"
 #include "stloader/open.h"
 #include "stloader/ragged.h"

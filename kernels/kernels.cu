@@ -2,6 +2,7 @@
 #include "grid.cuh"
 #include "look_ahead.h"
 #include "move.cuh"
+#include "picture.h"
 #include "spans.cuh"
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(STL_GATHER_THREADS)
@@ -23,6 +24,22 @@ KERNEL stl_move_spans(const stl_span_launch launch)
     const stl_span_job job = launch.jobs[blockIdx.y];
     if (blockIdx.x < job.blocks)
         run_moves(job);
+}
+
+/* Crops, resizes and flips. Each row of the grid does one job, and a thread one pixel at a time. */
+KERNEL stl_make_pictures(const stl_picture_launch launch)
+{
+    const stl_picture_job job = reinterpret_cast<const stl_picture_job *>(launch.jobs)[blockIdx.y];
+    /* The blocks take rows of the picture in turn, about STL_PIXELS_IN_BLOCK pixels at once. */
+    const uint32_t width = job.x.count, height = job.y.count;
+    const uint32_t rows = max(STL_PIXELS_IN_BLOCK / max(width, 1U), 1U);
+    for (uint32_t top = blockIdx.x * rows; top < height; top += gridDim.x * rows)
+        for (uint32_t i = threadIdx.x; i < min(rows, height - top) * width; i += blockDim.x) {
+            if (launch.dtype == STL_UINT8)
+                stl_make_pixel(&launch, &job, STL_UINT8, top + i / width, i % width);
+            else
+                stl_make_pixel(&launch, &job, launch.dtype, top + i / width, i % width);
+        }
 }
 
 /* Finds each row of a look-ahead. Writes its address, or counts it for the sort. */

@@ -154,12 +154,19 @@ int stl_loader_load_state(stl_loader *loader, const char *json, stl_error *err);
  * the work queued on `stream`. */
 int stl_loader_submit(stl_loader *loader, const stl_buffer *ids, void *stream, stl_error *err);
 
+/* The same, with two numbers that decide the batch's random crops and flips, so that a resumed run
+ * can repeat them. Give each batch of an epoch, on all ranks, another `number`. stl_loader_submit
+ * takes epoch 0, and counts its calls times the world size, plus the rank. */
+int stl_loader_submit_numbered(stl_loader *loader, const stl_buffer *ids, uint64_t epoch,
+                               uint64_t number, void *stream, stl_error *err);
+
 /* Queues the end of an epoch: stl_loader_next returns 0 once, after the batches submitted so far.
  */
 int stl_loader_submit_end(stl_loader *loader, stl_error *err);
 
 /* One of the loader's warnings so far, or NULL past the last. Creating, starting and moving a
- * loader may add more. The text lives as long as the loader. */
+ * loader may add more, and so may taking a batch with a bad image. The text lives as long as the
+ * loader. */
 const char *stl_loader_warning(const stl_loader *loader, size_t index);
 
 typedef struct stl_loader_stats {
@@ -182,7 +189,7 @@ typedef struct stl_loader_stats {
     uint64_t wait_ns;       /* that stl_loader_next spent waiting */
     uint64_t memory_budget; /* host bytes allowed, and in use */
     uint64_t memory_used;
-    uint64_t batch_memory;   /* bytes of batch buffers, on the device */
+    uint64_t batch_memory;   /* bytes of batch buffers, and for making images, on the device */
     uint64_t resident_bytes; /* to be kept in memory, and how many of them have arrived */
     uint64_t resident_filled;
     uint64_t gpu_memory_used; /* beside the batches */
@@ -191,6 +198,7 @@ typedef struct stl_loader_stats {
     uint64_t gpu_hits;
     uint64_t host_hits;
     uint64_t misses;
+    uint64_t bad_images; /* handed out as zeros */
 } stl_loader_stats;
 
 /* Fills as much of `stats` as its `size` says. */

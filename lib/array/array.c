@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/image.h"
 #include "array/parts.h"
 #include "array/ragged.h"
 #include "base/error.h"
@@ -29,6 +30,7 @@ void stl_array_destroy(stl_array *array)
     stl_id_map_release(array->item_map);
     stl_array_destroy(array->values);
     stl_array_destroy(array->filling);
+    stl_image_destroy(array->image);
     stl_warnings_clear(&array->warnings);
     free(array);
 }
@@ -76,6 +78,8 @@ int stl_array_copy(stl_array **out, const stl_array *array, stl_error *err)
     int rc = stl_array_check_given(array, err);
     if (rc < 0)
         return rc;
+    if (array->image)
+        return stl_image_make(out, array->image, err);
     if (array->sequences)
         return stl_spanned_make(out, stl_spanned_parts_of(array), err);
     if (array->map)
@@ -316,6 +320,9 @@ const uint64_t *stl_array_shape(const stl_array *array)
 
 stl_dtype stl_array_dtype(const stl_array *array)
 {
+    if (array->image)
+        return array->image->views ? stl_array_dtype(array->image->views)
+                                   : stl_image_dtype(array->image);
     array = stl_array_part(array, 0);
     return array->conversion_count ? array->conversions[array->conversion_count - 1].dtype
                                    : array->stored_dtype;
@@ -323,13 +330,15 @@ stl_dtype stl_array_dtype(const stl_array *array)
 
 uint64_t stl_array_item_bytes(const stl_array *array)
 {
+    if (array->image)
+        return stl_dtype_bytes(stl_array_dtype(array));
     array = stl_array_part(array, 0);
     return array->conversion_count ? stl_dtype_bytes(stl_array_dtype(array)) : array->stored_bytes;
 }
 
 uint64_t stl_array_row_bytes(const stl_array *array)
 {
-    if (array->sequences && array->form.width == STL_ANY_LENGTH)
+    if (array->shape[array->sequences ? 1 : array->rank - 1] == STL_ANY_LENGTH)
         return 0;
     return stl_array_elements_from(array, 1) * stl_array_item_bytes(array);
 }
@@ -363,7 +372,7 @@ int stl_array_shard(const stl_array *array, size_t index, stl_shard_info *info)
         .rows = shard->rows,
         .offset = stl_row_offset(map, stl_pattern_count(&map->group), shard, 0),
         .row_stride = map->group.depth ? 0 : map->stride,
-        .rows_are_chosen = array->map || array->sequences,
+        .rows_are_chosen = array->map || array->sequences || array->image,
     };
     int rc = STL_WRITE_SIZED(stl_shard_info, info, &ours, NULL);
     return rc < 0 ? rc : 1;

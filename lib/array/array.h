@@ -4,7 +4,7 @@
  * Slices, reshapes and conversions only change those numbers. An array that chooses its rows, such
  * as a subset or a concatenation, has plain arrays as its parts and an id map instead: see parts.h.
  * A spanned array, such as a ragged one, makes each row from some rows of another: see ragged.h.
- */
+ * An image array decodes, crops, resizes or flips the rows of another: see image.h. */
 #ifndef STL_ARRAY_ARRAY_H
 #define STL_ARRAY_ARRAY_H
 
@@ -51,6 +51,8 @@ struct stl_conversion {
     struct stl_pattern channels;
 };
 
+struct stl_image;
+
 /* Immutable once returned to the caller. */
 struct stl_array {
     uint32_t rank;
@@ -71,6 +73,8 @@ struct stl_array {
      * of form.fill, and its conversions are those made since the padding. */
     stl_array *filling;
 
+    struct stl_image *image; /* owned; NULL except in an image array */
+
     /* Only in a plain array. */
     stl_dtype stored_dtype; /* before the conversions */
     uint64_t stored_bytes;
@@ -82,18 +86,10 @@ struct stl_array {
     struct stl_shard shards[];
 };
 
-/* A plain array counts as its own only part. A spanned array has the parts of its values. */
-static inline size_t stl_array_part_count(const stl_array *array)
-{
-    array = array->values ? array->values : array;
-    return array->map ? array->part_count : 1;
-}
-
-static inline const stl_array *stl_array_part(const stl_array *array, size_t index)
-{
-    array = array->values ? array->values : array;
-    return array->map ? array->parts[index] : array;
-}
+/* A plain array counts as its own only part. A spanned array has the parts of its values, and an
+ * image array those of its input. */
+size_t stl_array_part_count(const stl_array *array);
+const stl_array *stl_array_part(const stl_array *array, size_t index);
 
 /* The name of the array's first file, for messages. */
 static inline const char *stl_array_name(const stl_array *array)

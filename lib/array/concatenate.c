@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/image.h"
 #include "array/parts.h"
 #include "array/ragged.h"
 #include "base/error.h"
@@ -275,6 +276,9 @@ int stl_array_concatenate(stl_array **out, stl_array *const *arrays, size_t coun
     int rc = check_arrays(arrays, count, err);
     if (rc < 0)
         return rc;
+    for (size_t i = 0; i < count; i++)
+        if (arrays[i]->image)
+            return stl_image_concatenate(out, arrays, count, err);
     size_t parts = 0, segments = 0;
     for (size_t i = 0; i < count; i++) {
         if (arrays[i]->sequences)

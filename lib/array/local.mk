@@ -7,6 +7,8 @@ libinternal_la_SOURCES += \
 	lib/array/id_map.c lib/array/id_map.h \
 	lib/array/id_segments.c \
 	lib/array/id_split.c \
+	lib/array/image.c lib/array/image.h \
+	lib/array/image_steps.c \
 	lib/array/item_sample.c lib/array/item_sample.h \
 	lib/array/offsets.c \
 	lib/array/pack.c \
@@ -19,6 +21,7 @@ libinternal_la_SOURCES += \
 	lib/array/range_list.c lib/array/range_list.h \
 	lib/array/reshape.c \
 	lib/array/row_form.h \
+	lib/array/row_origin.c lib/array/row_origin.h \
 	lib/array/selection.c lib/array/selection.h \
 	lib/array/sequence_choice.c \
 	lib/array/sequences.c lib/array/sequences.h \

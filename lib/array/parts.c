@@ -3,11 +3,31 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/image.h"
 #include "array/ragged.h"
 #include "base/error.h"
 
 /* Applying a map recurses, with about 20 KiB of stack at each level. */
 #define MAX_MAP_DEPTH 32
+
+/* The plain array, or the one that chooses its rows, which has the parts of `array`. */
+static const stl_array *holder_of_parts(const stl_array *array)
+{
+    array = stl_array_innermost(array);
+    return array->values ? array->values : array;
+}
+
+size_t stl_array_part_count(const stl_array *array)
+{
+    array = holder_of_parts(array);
+    return array->map ? array->part_count : 1;
+}
+
+const stl_array *stl_array_part(const stl_array *array, size_t index)
+{
+    array = holder_of_parts(array);
+    return array->map ? array->parts[index] : array;
+}
 
 void stl_parts_destroy(stl_array **parts, size_t count)
 {
@@ -75,6 +95,8 @@ int stl_array_from_parts(stl_array **out, stl_array **parts, size_t count, struc
 int stl_array_with_map(stl_array **out, const stl_array *array, struct stl_id_map *map,
                        stl_error *err)
 {
+    if (array->image)
+        return stl_image_with_map(out, array, map, err);
     if (array->sequences)
         return stl_spanned_with_map(out, array, map, err);
     const size_t count = stl_array_part_count(array);

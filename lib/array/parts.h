@@ -11,8 +11,8 @@
 int stl_array_from_parts(stl_array **out, stl_array **parts, size_t count, struct stl_id_map *map,
                          stl_error *err);
 
-/* The same, with copies of the parts of `array`. For a spanned array, the map gives its own rows.
- */
+/* The same, with copies of the parts of `array`. For a spanned array or an image array, the map
+ * gives its own rows. */
 int stl_array_with_map(stl_array **out, const stl_array *array, struct stl_id_map *map,
                        stl_error *err);
 

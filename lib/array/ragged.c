@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "array/image.h"
 #include "array/parts.h"
 #include "base/error.h"
 #include "base/math.h"
@@ -78,6 +79,8 @@ static int check_values(const stl_array *values, stl_error *err)
     if (values->sequences)
         return stl_fail_value(err, "the values of a ragged array cannot themselves be ragged, "
                                    "padded or packed: flatten them first");
+    if (values->image)
+        return stl_image_refuse("a ragged array", err);
     if (values->map && !stl_id_map_consists_of_ranges(values->map))
         return stl_fail_value(err, "the values of a ragged array cannot be chosen by ids, a mask, "
                                    "a step or a random split: make the ragged array first, and "

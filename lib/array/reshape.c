@@ -2,6 +2,7 @@
  * old rows are first split into parts that divide both lengths, and those are then joined. */
 #include <string.h>
 
+#include "array/image.h"
 #include "array/ragged.h"
 #include "base/error.h"
 #include "base/math.h"
@@ -176,6 +177,8 @@ int stl_array_reshape(stl_array **out, const stl_array *array, const int64_t *sh
     int rc = stl_array_check_given(array, err);
     if (rc == 0 && array->sequences)
         return stl_spanned_refuse(array, "a reshape", err);
+    if (rc == 0)
+        rc = stl_image_check_size(array, "a reshape", err);
     if (rc < 0 || (rc = resolve_shape(array, shape, rank, rows.shape, err)) < 0)
         return rc;
     stl_product(rows.shape + 1, rank - 1, &rows.elements);

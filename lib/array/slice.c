@@ -1,6 +1,7 @@
 /* Views that keep a range of the rows, a part of each row, or one member of a record. */
 #include <string.h>
 
+#include "array/image.h"
 #include "array/parts.h"
 #include "array/ragged.h"
 #include "base/error.h"
@@ -115,6 +116,11 @@ int stl_array_slice(stl_array **out, const stl_array *array, uint32_t axis, uint
     int rc = stl_array_check_given(array, err);
     if (rc < 0 || (rc = check_slice(array, slice, err)) < 0)
         return rc;
+    if (axis == 0 && array->image) {
+        stl_array *rows;
+        rc = stl_array_slice(&rows, array->image->input, 0, start, count, step, err);
+        return rc < 0 ? rc : stl_image_with_input(out, array, rows, err);
+    }
     if (axis == 0 && array->map)
         return stl_array_with_map(
             out, array, stl_id_map_slice(array->map, start, count, (uint64_t)slice.step), err);

@@ -167,7 +167,9 @@ int stl_tracks_build(stl_array *const *fields, size_t count, struct stl_track **
                                           .partial = field_parts > 1};
         for (size_t k = 0; k < field_parts && rc == 0; k++) {
             struct stl_output *output = &(*outputs)[(*output_count)++];
-            *output = (struct stl_output){.field = i, .array = stl_array_part(field, k)};
+            *output = (struct stl_output){.field = i,
+                                          .array = stl_array_part(field, k),
+                                          .row_bytes = stl_array_row_bytes(field)};
             selection.part.first += selection.part.count;
             selection.part.count = output->array->shape[0];
             rc = assign_track(output, field, selection.map ? &selection : NULL, *tracks,

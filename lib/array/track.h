@@ -25,7 +25,8 @@ struct stl_track {
     uint64_t run_stride;  /* from one unit of a run to the next; 0 if each is a run of its own */
     const struct stl_sequences *sequences; /* of the first field; NULL unless it is spanned */
     struct stl_row_items items;            /* of a typical id; 1 unless the track is spanned */
-    uint64_t *first_rows;                  /* of each shard, and the row count last */
+    bool is_encoded; /* it has images that the host decodes, so no cache may put it on the GPU */
+    uint64_t *first_rows; /* of each shard, and the row count last */
 
     struct stl_file **files; /* of each shard; set by stl_track_bind, as is the next */
     uint64_t alignment;      /* the largest of theirs */
@@ -39,6 +40,7 @@ struct stl_output {
     size_t track;
     const stl_array *array;    /* the part, which has the stored dtype and the conversions */
     struct stl_pattern within; /* the elements of one piece */
+    uint64_t row_bytes;        /* of the field in a batch, unless it is spanned */
     int64_t origin;            /* from the first element in the track's array to the part's */
 };
 

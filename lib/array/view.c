@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "array/image.h"
 #include "array/parts.h"
 #include "array/ragged.h"
 #include "base/error.h"
@@ -24,6 +25,8 @@ static int edit_copy(stl_array **out, const stl_array *plain, stl_view_edit edit
 int stl_view_by_editing(stl_array **out, const stl_array *array, stl_view_edit edit,
                         const void *arguments, stl_error *err)
 {
+    if (array && array->image)
+        return stl_image_by_editing(out, array, edit, arguments, err);
     if (array && array->sequences)
         return stl_spanned_by_editing(out, array, edit, arguments, err);
     if (!array || !array->map)
@@ -66,6 +69,8 @@ static int take_stretch(stl_array **out, const stl_array *array, uint64_t first_
 int stl_view_across_rows(stl_array **out, const stl_array *array, stl_view_maker make,
                          const void *arguments, const char *advice, stl_error *err)
 {
+    if (array->image)
+        return stl_image_refuse("this view", err);
     if (!array->map)
         return make(out, array, 0, arguments, err);
     const size_t count = stl_id_map_segment_count(array->map);

@@ -14,8 +14,9 @@ uint64_t stl_batch_rows(const stl_batch *batch)
 
 static struct stl_field_size size_of(const stl_batch *batch, size_t field)
 {
-    return batch->sizes && field < batch->pool->field_count ? batch->sizes[field]
-                                                            : (struct stl_field_size){0};
+    return batch->sizes && field < batch->pool->field_count && batch->sizes[field].is_spanned
+               ? batch->sizes[field]
+               : (struct stl_field_size){0};
 }
 
 static uint8_t *spanned_memory(const stl_batch *batch)

@@ -28,7 +28,7 @@ struct stl_field_size {
     uint64_t items;
     uint64_t data_start; /* within the memory of the spanned fields, as is the next */
     uint64_t offsets_start;
-    bool is_spanned;
+    bool is_spanned; /* false for the input of an image field, which is not in the batch */
     bool has_offsets;
 };
 
@@ -52,6 +52,7 @@ struct stl_batch {
     struct stl_field_size *sizes; /* of each field; NULL if none is spanned */
     uint64_t gpu_hits;            /* rows that came from a cache in GPU memory */
     uint64_t host_hits;
+    uint64_t bad_images;        /* that are zeros in it */
     void *filled;               /* an event, recorded after the last kernel that writes it */
     bool seen_filled;           /* that event has happened, so no stream need wait for it */
     bool filled_with_next;      /* one launch fills both this batch and `next` */

@@ -9,7 +9,7 @@ int stl_shared_copy_check_track(const struct stl_track *track, stl_error *err)
 {
     for (size_t i = 0; i < track->array->shard_count; i++) {
         const struct stl_source *source = track->array->shards[i].source;
-        if (!stl_source_is_local(source))
+        if (!stl_source_is_local(source) && !source->set)
             return stl_fail_value(err, "%s is not read in place from a local file",
                                   QUOTED(source->name));
     }

@@ -10,6 +10,7 @@
 #include "base/system.h"
 #include "cache/shared_layout.h"
 #include "random.h"
+#include "storage/file_set.h"
 #include "storage/tasks.h"
 
 /* Raise this whenever releases would disagree on what the memory holds or on how it is locked. */
@@ -66,6 +67,10 @@ static int hash_shard_version(void *context, size_t shard, stl_error *err)
     if (versions->track->array->shards[shard].continues)
         return 0; /* hash_spans uses the file's first shard */
     const struct stl_source *source = versions->track->files[shard]->source;
+    if (source->set) {
+        versions->hashes[shard].words[1] = source->set->version;
+        return stl_file_set_version(source->set, versions->hashes[shard].words, err);
+    }
     const int fd = stl_source_reopen(source, 0, err);
     if (fd < 0)
         return fd;

@@ -8,6 +8,7 @@
 #include "device/device.h"
 #include "device/host_gather.h"
 #include "device/host_look_ahead.h"
+#include "device/host_picture.h"
 #include "device/host_spans.h"
 #include "device/host_table.h"
 

@@ -5,6 +5,7 @@ libinternal_la_SOURCES += \
 	lib/device/driver.c lib/device/driver.h \
 	lib/device/host_gather.c lib/device/host_gather.h \
 	lib/device/host_look_ahead.c lib/device/host_look_ahead.h \
+	lib/device/host_picture.c lib/device/host_picture.h \
 	lib/device/host_spans.c lib/device/host_spans.h \
 	lib/device/host_table.c lib/device/host_table.h \
 	lib/device/host_table_lookup.c

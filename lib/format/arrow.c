@@ -114,11 +114,21 @@ struct column_sink {
     struct stl_arrow_file *file;
 };
 
+/* Hugging Face keeps an image or a sound as a struct of the file's "bytes" and its "path". So the
+ * name of a struct that is asked for stands for its member "bytes". */
+static const char *shorten_key(const char *key, const char *wanted)
+{
+    const size_t length = wanted ? strlen(wanted) : 0;
+    return wanted && !strncmp(key, wanted, length) && !strcmp(key + length, ".bytes") ? wanted
+                                                                                      : key;
+}
+
 static int emit_column(void *context, const char *key, const struct stl_arrow_column *column,
                        stl_error *err)
 {
     const struct column_sink *sink = context;
     struct stl_scan *scan = sink->scan;
+    key = shorten_key(key, scan->request->options.key);
     if (!stl_scan_wants_key(scan, key))
         return 0;
     const struct stl_open_request *request = scan->request;

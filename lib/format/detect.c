@@ -10,7 +10,7 @@ static const struct stl_format *const formats[] = {
     &stl_format_arrow, &stl_format_megatron, &stl_format_datatrove,   &stl_format_idx,
     &stl_format_fvecs, &stl_format_ivecs,    &stl_format_bvecs,       &stl_format_fbin,
     &stl_format_ibin,  &stl_format_u8bin,    &stl_format_i8bin,       &stl_format_safetensors_index,
-    &stl_format_raw,
+    &stl_format_tar,   &stl_format_raw,
 };
 
 int stl_format_from_name(const struct stl_format **out, const char *name, stl_error *err)

@@ -16,6 +16,7 @@
 #define PYTORCH "a PyTorch file (.pt), which holds a pickle"
 #define SAVE_TENSORS                                                                               \
     "load it with torch.load, and write its tensors with safetensors.torch.save_file"
+#define DECODE_IMAGE "open such files with `files` or `image_folder`, and call decode_image"
 #define SAVE_PIXELS "decode your images with Pillow, and write their pixels with numpy.save"
 #define SAVE_SOUND "decode it with soundfile, and write its samples with numpy.save"
 #define SAVE_VARIABLE                                                                              \
@@ -143,19 +144,17 @@ static const struct foreign_format refused_formats[] = {
     {MAGIC(0, "\xfd\x37zXZ\0"), NULL, NULL, "compressed with xz", "unpack it with xz -d"},
     {MAGIC(4, "1AY&SY"), NULL, NULL, "compressed with bzip2", "unpack it with bzip2 -d"},
     {MAGIC(0, "\x04\x22\x4d\x18"), ".lz4", NULL, "compressed with lz4", "unpack it with lz4 -d"},
-    {MAGIC(257, "ustar\0\x30\x30"), NULL, NULL, "a tar archive", "unpack it with tar -xf"},
-    {MAGIC(257, "ustar  \0"), NULL, NULL, "a tar archive", "unpack it with tar -xf"},
     {MAGIC(0, "GGUF"), ".gguf", NULL, "a GGUF model",
      "read it with the gguf package, and write the tensors that you need with numpy.save"},
 };
 
 /* With a dtype these open as raw data, with a warning, because programs may rely on that. */
 static const struct foreign_format tolerated_formats[] = {
-    {MAGIC(0, "\xff\xd8\xff"), ".jpg", is_jpeg, "a JPEG image", SAVE_PIXELS},
-    {MAGIC(0, "\x89PNG\r\n\x1a\n"), NULL, NULL, "a PNG image", SAVE_PIXELS},
+    {MAGIC(0, "\xff\xd8\xff"), ".jpg", is_jpeg, "a JPEG image", DECODE_IMAGE},
+    {MAGIC(0, "\x89PNG\r\n\x1a\n"), NULL, NULL, "a PNG image", DECODE_IMAGE},
     {MAGIC(0, "GIF87a"), NULL, NULL, "a GIF image", SAVE_PIXELS},
     {MAGIC(0, "GIF89a"), NULL, NULL, "a GIF image", SAVE_PIXELS},
-    {MAGIC(8, "WEBP"), ".webp", is_riff, "a WebP image", SAVE_PIXELS},
+    {MAGIC(8, "WEBP"), ".webp", is_riff, "a WebP image", DECODE_IMAGE},
     {MAGIC(0, "II*\0"), ".tif", NULL, "a TIFF image", SAVE_PIXELS},
     {MAGIC(0, "MM\0*"), ".tif", NULL, "a TIFF image", SAVE_PIXELS},
     {MAGIC(8, "WAVE"), ".wav", is_riff, "a WAV sound file", SAVE_SOUND},

@@ -101,7 +101,8 @@ struct stl_format {
 extern const struct stl_format stl_format_raw, stl_format_npy, stl_format_npz,
     stl_format_safetensors, stl_format_safetensors_index, stl_format_llmc, stl_format_idx,
     stl_format_fvecs, stl_format_ivecs, stl_format_bvecs, stl_format_fbin, stl_format_ibin,
-    stl_format_u8bin, stl_format_i8bin, stl_format_arrow, stl_format_megatron, stl_format_datatrove;
+    stl_format_u8bin, stl_format_i8bin, stl_format_arrow, stl_format_megatron, stl_format_datatrove,
+    stl_format_tar;
 
 static inline struct stl_type stl_type_of(stl_dtype dtype)
 {

@@ -13,11 +13,13 @@ libinternal_la_SOURCES += \
 	lib/format/decode.c lib/format/decode.h \
 	lib/format/descr.c lib/format/descr.h \
 	lib/format/detect.c \
+	lib/format/files.c lib/format/files.h \
 	lib/format/fill.c lib/format/fill.h \
 	lib/format/flatbuffer.c lib/format/flatbuffer.h \
 	lib/format/foreign.c \
 	lib/format/format.h \
 	lib/format/idx.c \
+	lib/format/image_folder.c \
 	lib/format/input.c lib/format/input.h \
 	lib/format/json.c lib/format/json.h \
 	lib/format/literal.c lib/format/literal.h \
@@ -32,6 +34,8 @@ libinternal_la_SOURCES += \
 	lib/format/safetensors_index.c \
 	lib/format/scan.c \
 	lib/format/sidecar.c \
+	lib/format/tar.c \
+	lib/format/tar_members.c lib/format/tar_members.h \
 	lib/format/token_index.c \
 	lib/format/unread_header.c \
 	lib/format/vecs.c \

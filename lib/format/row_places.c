@@ -49,6 +49,10 @@ static int check_all_or_none_ragged(const struct stl_stored *files,
                 err, "shards differ in row shape: %s has rows of any length, but %s does not",
                 QUOTED(files[places->offsets ? 0 : i].source->name),
                 QUOTED(files[places->offsets ? i : 0].source->name));
+    for (size_t i = 1; i < count; i++)
+        if (places[i].has_gaps != places->has_gaps)
+            return stl_fail_value(err, "shards differ in format: %s spaces its rows unlike %s",
+                                  QUOTED(files[i].source->name), QUOTED(files->source->name));
     return 0;
 }
 
@@ -105,6 +109,43 @@ static int join_ragged_rows(stl_array **out, const stl_array *items, struct stl_
     return stl_array_from_offsets(out, items, offsets, rows, err);
 }
 
+/* The length that all rows have, if the places allow making them dense. Otherwise 0. */
+static uint64_t find_dense_length(const struct stl_row_places *places, size_t count)
+{
+    uint64_t length = 0;
+    for (const struct stl_row_places *file = places; file < places + count; file++)
+        for (size_t row = 0; row < file->rows; row++) {
+            const uint64_t own = file->offsets[row + 1] - file->offsets[row];
+            if (!file->may_be_dense || !own || (length && own != length))
+                return 0;
+            length = own;
+        }
+    return length;
+}
+
+static int join_dense_rows(stl_array **out, const stl_array *items, uint64_t length, stl_error *err)
+{
+    int64_t shape[STL_MAX_RANK + 1] = {(int64_t)(items->shape[0] / length), (int64_t)length};
+    memcpy(shape + 2, items->shape + 1, (items->rank - 1) * sizeof *shape);
+    return stl_array_reshape(out, items, shape, items->rank + 1, err);
+}
+
+static int join_rows(stl_array **out, const stl_array *items, struct stl_row_places *places,
+                     size_t count, stl_error *err)
+{
+    const uint64_t length = find_dense_length(places, count);
+    if (length)
+        return join_dense_rows(out, items, length, err);
+    if (!places->has_gaps)
+        return join_ragged_rows(out, items, places, count, err);
+    stl_array *all = NULL;
+    int rc = join_ragged_rows(&all, items, places, count, err);
+    if (rc == 0)
+        rc = stl_array_slice(out, all, 0, 1, all->shape[0] / 2, 2, err);
+    stl_array_destroy(all);
+    return rc;
+}
+
 int stl_array_from_places(stl_array **out, const struct stl_stored *files,
                           struct stl_row_places *places, size_t count, stl_error *err)
 {
@@ -116,7 +157,7 @@ int stl_array_from_places(stl_array **out, const struct stl_stored *files,
         rc = divide_into_batches(&items, places, err);
     if (rc < 0 || !places->offsets)
         return stl_array_finish(out, items, rc, err);
-    rc = join_ragged_rows(out, items, places, count, err);
+    rc = join_rows(out, items, places, count, err);
     stl_array_destroy(items);
     return rc;
 }

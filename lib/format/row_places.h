@@ -17,6 +17,8 @@ struct stl_row_places {
     uint64_t *offsets;
     size_t rows;
     size_t offset_capacity;
+    bool has_gaps;     /* only every second row is the tensor's, and each follows a gap */
+    bool may_be_dense; /* each row is a batch, and rows that all have one length are not ragged */
 
     struct stl_record_batch *batches; /* none if all the items lie end to end */
     size_t batch_count;

@@ -21,7 +21,7 @@ void stl_batch_spans_clear(struct stl_batch_spans *spans)
 
 static struct stl_field_size measure(const stl_array *array, const struct stl_span_list *list)
 {
-    struct stl_field_size size = {.is_spanned = true, .has_offsets = stl_array_is_ragged(array)};
+    struct stl_field_size size = {.has_offsets = stl_array_is_ragged(array)};
     for (size_t row = 0; !array->form.length && row < list->rows; row++) {
         const uint64_t items = stl_span_list_row_items(list, row);
         size.length = stl_max(size.length, items);
@@ -63,6 +63,9 @@ static int add_field(struct stl_batch_spans *spans, const struct stl_spanned_fie
                               "int32 offsets count only to %d: lower `batch_size`, or cut the "
                               "rows, as a[:, :length] does",
                               rows, QUOTED(stl_array_name(array)), size->items, INT32_MAX);
+    size->is_spanned = !spans->config->images[field->field];
+    if (!size->is_spanned)
+        return 0;
     size->data_start = add_column(spans, stl_mul_capped(size->items, field->item_bytes));
     if (size->has_offsets)
         size->offsets_start = add_column(spans, (rows + 1) * sizeof(int32_t));

@@ -24,6 +24,9 @@
 /* The ring holds a typical batch of spanned rows, or else this much of it. */
 #define LEAST_SPAN_RING_BYTES STL_MIB
 
+/* Enough for two batches of 256 photographs, or more. */
+#define MOST_IMAGE_BYTES (256 * STL_MIB)
+
 /* A track has at most two caches that copy a part's rows: the hot rows on the GPU and on the host.
  */
 #define MOST_FILLS 2
@@ -65,7 +68,8 @@ uint64_t stl_span_overhead_bytes(const struct stl_config *config)
          track < config->tracks + config->track_count; track++)
         if (track->sequences)
             largest_move = stl_max(
-                largest_move, stl_staged_bytes(track, stl_max(track->piece_bytes, STL_MOVE_BYTES)));
+                largest_move,
+                stl_staged_bytes(track, stl_max(track->piece_bytes, stl_move_bytes(track))));
     /* A field's offsets have one entry and one move more than its rows pay for. */
     const uint64_t lists = config->field_count * sizeof(struct stl_field_size) +
                            stl_program_count(config) * sizeof(struct stl_planned_span_job) +
@@ -266,6 +270,9 @@ static void take_ring(struct stl_budget *budget, const struct stl_config *config
         if (!stl_share_supplies_rows(&budget->shares[i]))
             uncached_row = stl_add_capped(uncached_row, stl_staged_row_bytes(&config->tracks[i]));
     budget->reads_into_ring = uncached_row > 0;
+    /* Images are decoded part by part, so their parts must be long while caches fill, too. */
+    if (config->decodes)
+        uncached_row = stl_max(uncached_row, least->span_row_bytes);
     uint64_t useful = 16 * STL_MIB;
     if (uncached_row)
         useful = stl_clamp(stl_mul_capped(uncached_row, 4 * (uint64_t)STL_QUEUE_DEPTH),
@@ -304,6 +311,9 @@ int stl_budget_divide(struct stl_budget *budget, const struct stl_demand *demand
         return rc;
     take_lists(budget, &least, &left);
     take_ready_batches(budget, demand, &least, &left);
+    if (demand->config->decodes && !demand->on_cpu)
+        budget->image_bytes = stl_min(left / 8, MOST_IMAGE_BYTES);
+    left -= budget->image_bytes;
     if (demand->config->rows && (rc = stl_choose_caches(budget, demand, &left, err)) < 0)
         return rc;
     take_ring(budget, demand->config, &least, left);

@@ -28,6 +28,7 @@ struct stl_budget {
     uint64_t total;
     uint64_t fixed_bytes; /* of the files' descriptions, decoded files and the planner's lists */
     uint64_t ring_bytes;
+    uint64_t image_bytes;     /* for images that the CPU has decoded, on their way to the GPU */
     bool reads_into_ring;     /* some track has no cache, so every batch reads its own rows */
     uint64_t list_units;      /* the most units whose reads are planned at once */
     uint32_t ready_batches;   /* kept ready for the consumer */
@@ -67,6 +68,13 @@ uint64_t stl_staged_row_bytes(const struct stl_track *track);
 uint64_t stl_span_overhead_bytes(const struct stl_config *config);
 #define STL_OFFSET_ROW_BYTES (sizeof(int32_t) + 1)
 uint64_t stl_staged_bytes(const struct stl_track *track, uint64_t length);
+
+/* A spanned track's rows are cut into moves of about this size. No warp copies an encoded image, so
+ * its moves are longer. */
+static inline uint64_t stl_move_bytes(const struct stl_track *track)
+{
+    return track->is_encoded ? 16 * (uint64_t)STL_MOVE_BYTES : STL_MOVE_BYTES;
+}
 
 bool stl_track_in_memory(const struct stl_track *track);
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "array/image.h"
 #include "base/error.h"
 #include "base/local_ranks.h"
 #include "base/sized.h"
@@ -57,20 +58,34 @@ static int check_length(stl_array *const *fields, size_t index, stl_error *err)
                           QUOTED(stl_array_name(first)), first->shape[0]);
 }
 
+static int copy_field(struct stl_config *config, size_t index, const stl_array *field,
+                      stl_error *err)
+{
+    int rc = stl_array_check_given(field, err);
+    if (rc < 0 || (rc = stl_image_check_size(field, "a loader", err)) < 0 ||
+        (rc = stl_array_copy(&config->fields[index], stl_array_innermost(field), err)) < 0)
+        return rc;
+    config->field_count++;
+    if (!field->image)
+        return 0;
+    rc = stl_array_copy(&config->images[index], field, err);
+    config->image_count++;
+    config->decodes |= stl_field_is_encoded(config, index);
+    return rc;
+}
+
 static int copy_fields(struct stl_config *config, stl_array *const *fields, size_t count,
                        stl_error *err)
 {
     if (!fields || !count)
         return stl_fail_value(err, "a loader needs at least one field");
     config->fields = calloc(count, sizeof(stl_array *));
-    if (!config->fields)
+    config->images = calloc(count, sizeof(stl_array *));
+    if (!config->fields || !config->images)
         return stl_fail_memory(err);
     for (size_t i = 0; i < count; i++) {
-        int rc = stl_array_copy(&config->fields[i], fields[i], err);
-        if (rc < 0)
-            return rc;
-        config->field_count++;
-        if ((rc = check_length(fields, i, err)) < 0 ||
+        int rc = copy_field(config, i, fields[i], err);
+        if (rc < 0 || (rc = check_length(fields, i, err)) < 0 ||
             (rc = stl_array_check_loadable(fields[i], err)) < 0)
             return rc;
         if (!fields[i]->sequences)
@@ -124,6 +139,8 @@ static int list_spanned_fields(struct stl_config *config, stl_error *err)
         const uint64_t item_bytes = stl_array_row_bytes(array->values);
         config->spanned[config->spanned_count++] =
             (struct stl_spanned_field){i, first, output, item_bytes};
+        if (config->images[i])
+            continue;
         uint64_t items;
         rc = count_typical_items(array, &items, err);
         config->row_bytes = stl_add_capped(config->row_bytes, stl_mul_capped(items, item_bytes));
@@ -140,6 +157,9 @@ static int build_tracks(struct stl_config *config, stl_error *err)
             config->row_units = stl_add_capped(config->row_units, config->tracks[i].piece_count);
     if (rc < 0)
         return rc;
+    for (size_t i = 0; i < config->output_count; i++)
+        config->tracks[config->outputs[i].track].is_encoded |=
+            stl_field_is_encoded(config, config->outputs[i].field);
     find_largest_track(config);
     return list_spanned_fields(config, err);
 }
@@ -156,10 +176,13 @@ int stl_config_init(struct stl_config *config, stl_array *const *fields, size_t 
 void stl_config_clear(struct stl_config *config)
 {
     stl_tracks_destroy(config->tracks, config->track_count);
-    for (size_t i = 0; i < config->field_count; i++)
+    for (size_t i = 0; i < config->field_count; i++) {
         stl_array_destroy(config->fields[i]);
+        stl_array_destroy(config->images[i]);
+    }
     stl_draws_destroy((stl_draws *)config->options.draws);
     free(config->spanned);
     free(config->outputs);
+    free(config->images);
     free(config->fields);
 }

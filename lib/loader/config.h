@@ -17,7 +17,10 @@ struct stl_spanned_field {
 struct stl_config {
     stl_loader_options options; /* with the defaults filled in */
     size_t field_count;
-    stl_array **fields;
+    stl_array **fields; /* what is read for each: of an image array, that is its innermost input */
+    stl_array **images; /* of each field: the image array, or NULL */
+    size_t image_count;
+    bool decodes; /* some field has encoded images */
     size_t spanned_count;
     struct stl_spanned_field *spanned;
     size_t output_count;
@@ -29,10 +32,22 @@ struct stl_config {
     uint64_t rows;        /* of each field */
     uint64_t row_bytes;   /* that a typical row of all fields takes in a batch */
 
-    /* These two leave the spanned fields out. */
+    /* These two leave the spanned fields out, though the first has those that become images. */
     uint64_t fixed_row_bytes;
     uint64_t row_units; /* the pieces of one row of all tracks: each has an address of its own */
 };
+
+/* The array whose rows a batch has in a field. */
+static inline const stl_array *stl_delivered_array(const struct stl_config *config, size_t field)
+{
+    return config->images[field] ? config->images[field] : config->fields[field];
+}
+
+/* Whether a field's rows are read as encoded images, which only the host looks at. */
+static inline bool stl_field_is_encoded(const struct stl_config *config, size_t field)
+{
+    return config->images[field] && stl_array_is_ragged(config->fields[field]);
+}
 
 /* A loader has a program for each output, and then one for each field and one for the ids. A
  * field's own program makes its filling or, if it is ragged, copies its offsets. */

@@ -78,6 +78,23 @@ static void explain_source(struct explanation *explanation)
             }
 }
 
+static void explain_decoders(struct explanation *explanation)
+{
+    const struct stl_image_maker *maker = &explanation->loader->gatherer.images.maker;
+    if (maker->nvjpeg)
+        say(explanation,
+            "So far nvJPEG has decoded %" PRIu64 " images, on the GPU's %s, and the CPU the "
+            "%" PRIu64 " that do not suit it.",
+            (uint64_t)maker->images_by_nvjpeg,
+            stl_nvjpeg_uses_hardware(maker->nvjpeg) ? "hardware decoders" : "cores",
+            (uint64_t)maker->images_by_cpu);
+    else if (maker->nvjpeg_refusal.code)
+        say(explanation, "The CPU decodes the images, because %.300s.",
+            maker->nvjpeg_refusal.message);
+    else
+        say(explanation, "The CPU decodes the images.");
+}
+
 static void advise_on_reads(struct explanation *explanation)
 {
     const stl_loader_options *options = &explanation->loader->config.options;
@@ -113,7 +130,7 @@ static void advise_on_link(struct explanation *explanation, double seconds)
     const double rate = (double)(totals->rows - totals->gpu_hits) *
                         (double)stl_track_id_bytes(share->setting.track) / seconds;
     if (loader->resources.device->kind != STL_DEVICE_CUDA || rate < FAST_LINK_RATE ||
-        share->uses[STL_CACHE_GPU_COPY])
+        share->uses[STL_CACHE_GPU_COPY] || share->setting.track->is_encoded)
         return;
     const uint64_t bytes = stl_share_gpu_copy_bytes(share);
     say(explanation,
@@ -139,9 +156,12 @@ static void explain_waits(struct explanation *explanation, double part_of_time)
         [STL_WAIT_FOR_IDS] = "row ids",
     };
     const enum stl_wait_cause cause = longest_wait(&explanation->totals);
+    const bool is_decoding = cause == STL_WAIT_FOR_CPU && explanation->loader->config.decodes;
     say(explanation, "The loop has waited for the loader %.0f%% of its time, mostly for %s.",
-        100 * part_of_time, causes[cause]);
-    if (cause == STL_WAIT_FOR_READS)
+        100 * part_of_time, is_decoding ? "images to be decoded" : causes[cause]);
+    if (is_decoding)
+        say(explanation, "Smaller images, saved as baseline JPEG, are quicker to decode.");
+    else if (cause == STL_WAIT_FOR_READS)
         advise_on_reads(explanation);
     else if (cause == STL_WAIT_FOR_IDS)
         say(explanation, "Give the ids of more batches ahead, as a larger `prefetch` does.");
@@ -187,6 +207,8 @@ int stl_loader_explain(stl_loader *loader, char *text, size_t capacity, stl_erro
     } else {
         explanation.share = &loader->resources.budget.shares[loader->config.largest_track];
         explain_source(&explanation);
+        if (loader->config.decodes)
+            explain_decoders(&explanation);
         explain_limit(&explanation);
     }
     if (!text || explanation.length >= capacity)

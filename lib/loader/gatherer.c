@@ -3,11 +3,12 @@
 #include "base/system.h"
 #include "gather/span_launcher.h"
 
-/* Where the part's first row goes in one column of the batch. */
-static uint64_t output_address(const stl_batch *batch, size_t column, const struct stl_part *part)
+/* Where the kernels write the batch's first row of a field. */
+static uint64_t field_address(const struct stl_gatherer *gatherer, const stl_batch *batch,
+                              size_t field)
 {
-    return (uintptr_t)batch->memory + batch->offsets[column] +
-           part->first_row * batch->pool->row_bytes[column];
+    return gatherer->config->images[field] ? stl_image_field_input(&gatherer->images, field)
+                                           : (uintptr_t)stl_batch_data(batch, field);
 }
 
 /* Adds the job that writes the part's rows of one output. */
@@ -22,7 +23,7 @@ static int add_output_job(const struct stl_gatherer *gatherer, size_t index,
         .addresses = source->addresses,
         .packed = source->packed,
         .stride = source->stride,
-        .out = output_address(batch, output->field, part),
+        .out = field_address(gatherer, batch, output->field) + part->first_row * output->row_bytes,
         .pieces = part->rows * gatherer->config->tracks[output->track].piece_count,
     };
     const struct stl_compiled program = stl_program_widen(gatherer->resources->programs[index],
@@ -41,10 +42,11 @@ static int add_jobs(const struct stl_gatherer *gatherer, const struct stl_part *
     for (size_t i = 0; i < config->output_count && part->rows && rc == 0; i++)
         if (!config->fields[config->outputs[i].field]->sequences)
             rc = add_output_job(gatherer, i, part, batch, launcher, err);
-    if (rc == 0 && part->ids) {
+    if (rc == 0 && config->options.with_index) {
         const struct stl_gather_job job = {.packed = (uintptr_t)part->ids,
                                            .stride = sizeof *part->ids,
-                                           .out = output_address(batch, config->field_count, part),
+                                           .out =
+                                               (uintptr_t)(stl_batch_ids(batch) + part->first_row),
                                            .pieces = part->rows};
         rc = stl_launcher_add(launcher, &gatherer->resources->programs[stl_id_program(config)], job,
                               err);
@@ -61,12 +63,14 @@ static int add_span_jobs(const struct stl_gatherer *gatherer, const struct stl_p
     int rc = 0;
     for (size_t i = 0; i < part->span_job_count && rc == 0; i++) {
         const struct stl_planned_span_job *planned = &part->span_jobs[i];
+        if (stl_field_is_encoded(gatherer->config, planned->field))
+            continue;
         struct stl_span_job job = planned->job;
         const bool copies_offsets =
             planned->program >= gatherer->config->output_count && !job.makes;
         job.program = (uintptr_t)gatherer->resources->programs[planned->program].program;
         job.out = copies_offsets ? (uintptr_t)stl_batch_offsets(batch, planned->field)
-                                 : (uintptr_t)stl_batch_data(batch, planned->field);
+                                 : field_address(gatherer, batch, planned->field);
         rc = stl_span_launcher_add(launcher, job, planned->moves_on_gpu, err);
     }
     return rc;
@@ -102,7 +106,7 @@ static int take_batches(struct stl_gatherer *gatherer, struct stl_launch_parts p
         if (rc < 0)
             return rc;
         batch->bytes = count_bytes(gatherer->config, batch);
-        batch->gpu_hits = batch->host_hits = 0;
+        batch->gpu_hits = batch->host_hits = batch->bad_images = 0;
         stl_batch_list_push(&gatherer->filling, batch);
     }
     return 0;
@@ -128,6 +132,24 @@ static int launch_kernels(struct stl_gatherer *gatherer, struct stl_launch_parts
     if (rc == 0)
         rc = stl_span_launcher_flush(&spans, err);
     return rc < 0 ? rc : stl_launcher_flush(&launcher, err);
+}
+
+/* The launch of a loader with images has one part. */
+static int launch_with_images(struct stl_gatherer *gatherer, struct stl_launch_parts parts,
+                              void *stream, stl_error *err)
+{
+    const struct stl_part *part = stl_part_at(gatherer->pipeline, parts.first);
+    stl_error first_bad;
+    first_bad.code = 0;
+    int rc = stl_image_fields_begin_part(&gatherer->images, part, err);
+    if (rc == 0)
+        rc = launch_kernels(gatherer, parts, stream, err);
+    if (rc == 0)
+        rc = stl_image_fields_make(&gatherer->images, part, gatherer->filling.first, &first_bad,
+                                   err);
+    if (first_bad.code)
+        stl_pipeline_note_bad_image(gatherer->pipeline, &first_bad);
+    return rc;
 }
 
 /* Records each batch's `filled` event, which the consumer's stream will wait for. */
@@ -157,7 +179,8 @@ static int launch(struct stl_gatherer *gatherer, struct stl_launch_parts parts, 
         rc = record_event(device, &first->begun_event, true, stream, err);
     }
     if (rc == 0)
-        rc = launch_kernels(gatherer, parts, stream, err);
+        rc = gatherer->config->image_count ? launch_with_images(gatherer, parts, stream, err)
+                                           : launch_kernels(gatherer, parts, stream, err);
     if (traced)
         first->launch_ns[1] = stl_now_ns();
     if (rc == 0 && stl_part_ends_batch(first))
@@ -165,17 +188,23 @@ static int launch(struct stl_gatherer *gatherer, struct stl_launch_parts parts, 
     return rc < 0 ? rc : record_event(device, &first->finished_event, traced, stream, err);
 }
 
-/* All parts of one batch go on one stream, so that the event after the last covers them all. */
+/* All parts of one batch go on one stream, so that the event after the last covers them all. Images
+ * share their working memory from batch to batch, so with them all batches do. */
 int stl_gatherer_run(struct stl_gatherer *gatherer, stl_error *err)
 {
     size_t turn = 0;
     struct stl_launch_parts parts;
     while (stl_pipeline_wait_for_parts(gatherer->pipeline, gatherer->filling.count > 0, &parts)) {
         int rc = launch(gatherer, parts, gatherer->resources->streams[turn % STL_STREAMS], err);
+        /* A bad image spoils only its own batch, so the consumer still gets those before it. */
+        if (rc < 0 && err->kind == STL_ERROR_VALUE) {
+            stl_pipeline_fail_after_ready(gatherer->pipeline, err);
+            return 0;
+        }
         if (rc < 0)
             return rc;
         stl_pipeline_finish_launch(gatherer->pipeline, parts, &gatherer->filling);
-        turn += !gatherer->filling.count;
+        turn += !gatherer->filling.count && !gatherer->config->image_count;
     }
     return 0;
 }
@@ -184,6 +213,7 @@ void stl_gatherer_drop_batches(struct stl_gatherer *gatherer)
 {
     while (gatherer->filling.count)
         stl_batch_pool_give(stl_batch_list_pop(&gatherer->filling), true);
+    stl_image_fields_reset(&gatherer->images);
 }
 
 void stl_gatherer_destroy_events(struct stl_gatherer *gatherer)

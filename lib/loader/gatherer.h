@@ -3,6 +3,7 @@
 #ifndef STL_LOADER_GATHERER_H
 #define STL_LOADER_GATHERER_H
 
+#include "loader/image_fields.h"
 #include "loader/pipeline.h"
 
 struct stl_gatherer {
@@ -10,6 +11,7 @@ struct stl_gatherer {
     const struct stl_resources *resources;
     struct stl_pipeline *pipeline;
     struct stl_batch_list filling; /* taken from the pool, and not yet queued for the consumer */
+    struct stl_image_fields images;
 };
 
 /* The thread's work, inside the device. Returns when the pipeline stops or fails. */

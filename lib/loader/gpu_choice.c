@@ -55,9 +55,12 @@ static void give_look_ahead(struct stl_share *share, const struct stl_demand *de
     room->host_bytes -= rows * host_row_bytes;
 }
 
-/* A shared copy holds the whole track, even if the loader uses only a part of it. */
+/* A shared copy holds the whole track, even if the loader uses only a part of it. Encoded images
+ * are never copied. */
 uint64_t stl_share_gpu_copy_bytes(const struct stl_share *share)
 {
+    if (share->setting.track->is_encoded)
+        return 0;
     return stl_max(stl_gpu_copy_bytes(&share->setting),
                    share->setting.shared_copy ? share->bytes[STL_CACHE_RESIDENT] : 0);
 }
@@ -77,7 +80,8 @@ static void choose_copies(struct stl_share *shares, const struct stl_demand *dem
         return;
     for (size_t i = 0; i < config->track_count; i++) {
         const uint64_t bytes = stl_share_gpu_copy_bytes(&shares[i]);
-        if (shares[i].uses[STL_CACHE_RESIDENT] && (all_fit || bytes <= room->gpu_bytes / 4)) {
+        if (shares[i].uses[STL_CACHE_RESIDENT] && !shares[i].setting.track->is_encoded &&
+            (all_fit || bytes <= room->gpu_bytes / 4)) {
             stl_share_give(&shares[i], STL_CACHE_GPU_COPY, bytes);
             room->gpu_bytes -= bytes;
         }
@@ -136,12 +140,12 @@ static void choose_hot_rows(struct stl_share *shares, const struct stl_demand *d
     const size_t count = demand->config->track_count;
     double all_bytes = 0;
     for (size_t i = 0; i < count; i++)
-        if (!has_gpu_cache(&shares[i]))
+        if (!has_gpu_cache(&shares[i]) && !shares[i].setting.track->is_encoded)
             all_bytes += (double)stl_resident_bytes(&shares[i].setting);
     const struct room whole = *room;
     for (size_t i = 0; i < count; i++) {
         const struct stl_cache_setting *setting = &shares[i].setting;
-        if (has_gpu_cache(&shares[i]))
+        if (has_gpu_cache(&shares[i]) || setting->track->is_encoded)
             continue;
         const double part = (double)stl_resident_bytes(setting) / all_bytes;
         const double most_index_bytes = (double)whole.host_bytes / 2 * part;

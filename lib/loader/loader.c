@@ -62,6 +62,9 @@ static int set_up(stl_loader *loader, stl_error *err)
     if (rc < 0 || (rc = device->ops->enter(device, &scope, err)) < 0)
         return rc;
     rc = stl_reader_init(&loader->reader, &loader->pipeline, loader->sampler, err);
+    if (rc == 0)
+        rc = stl_image_fields_init(&loader->gatherer.images, &loader->config, &loader->resources,
+                                   err);
     device->ops->leave(device, &scope);
     return rc < 0 ? rc : stl_loader_make_report(loader, err);
 }
@@ -80,6 +83,7 @@ static void tear_down(stl_loader *loader)
     struct stl_scope scope;
     const bool entered = device->ops->enter(device, &scope, NULL) == 0;
     stl_reader_clear(&loader->reader);
+    stl_image_fields_clear(&loader->gatherer.images);
     stl_gatherer_destroy_events(&loader->gatherer);
     stl_resources_free_on_device(&loader->resources, &loader->config);
     if (entered)
@@ -123,6 +127,18 @@ void stl_loader_destroy(stl_loader *loader)
     free(loader);
 }
 
+/* It is tried again with the next bad image if memory runs out, or if the loader is being moved. */
+static void warn_of_bad_images(stl_loader *loader)
+{
+    if (pthread_mutex_trylock(&loader->control) != 0)
+        return;
+    stl_warn(
+        &loader->warnings, NULL,
+        "bad images become zeros, and the statistics count them as `bad_images`; the first: %s",
+        stl_pipeline_first_bad_image(&loader->pipeline).message);
+    pthread_mutex_unlock(&loader->control);
+}
+
 int stl_loader_next(stl_loader *loader, stl_batch **batch, void *stream, int64_t timeout_ms,
                     stl_error *err)
 {
@@ -130,7 +146,11 @@ int stl_loader_next(stl_loader *loader, stl_batch **batch, void *stream, int64_t
         return stl_fail_value(err, "there is nowhere to return the batch: `batch` is NULL");
     *batch = NULL;
     int rc = stl_loader_start(loader, err);
-    return rc < 0 ? rc : stl_pipeline_next(&loader->pipeline, batch, stream, timeout_ms, err);
+    if (rc == 0)
+        rc = stl_pipeline_next(&loader->pipeline, batch, stream, timeout_ms, err);
+    if (*batch && (*batch)->bad_images)
+        warn_of_bad_images(loader);
+    return rc;
 }
 
 int stl_loader_wait(stl_loader *loader, int64_t timeout_ms, stl_error *err)

@@ -21,6 +21,7 @@ struct stl_loader {
     struct stl_config config;
     struct stl_sampler *sampler;
     struct stl_pipeline pipeline;
+    _Atomic uint64_t submissions; /* calls of stl_loader_submit */
 
     /* Held while starting or moving. The rest changes only under it, or in the threads. */
     pthread_mutex_t control;

@@ -3,9 +3,12 @@ libinternal_la_SOURCES += \
 	lib/loader/budget.c lib/loader/budget.h \
 	lib/loader/cache_choice.c \
 	lib/loader/config.c lib/loader/config.h \
+	lib/loader/encoded_rows.c lib/loader/encoded_rows.h \
 	lib/loader/explain.c \
 	lib/loader/gatherer.c lib/loader/gatherer.h \
 	lib/loader/gpu_choice.c \
+	lib/loader/image_fields.c lib/loader/image_fields.h \
+	lib/loader/image_size.c \
 	lib/loader/loader.c lib/loader/loader.h \
 	lib/loader/move.c \
 	lib/loader/order_options.c \

@@ -119,8 +119,10 @@ static uint64_t count_parts_to_launch(struct stl_pipeline *pipeline, bool in_bat
     const struct stl_part *first = stl_part_at(pipeline, pipeline->launched);
     if (!waiting || (!in_batch && !may_begin_batch(pipeline, first)))
         return 0;
-    /* On the CPU a launch is a plain call, so sharing it would only delay the first batch. */
-    if (first->rows < first->batch_rows || pipeline->resources->device->kind == STL_DEVICE_CPU)
+    /* On the CPU a launch is a plain call, so sharing it would only delay the first batch. Images
+     * have launches of their own. */
+    if (first->rows < first->batch_rows || pipeline->config->image_count ||
+        pipeline->resources->device->kind == STL_DEVICE_CPU)
         return 1;
     uint64_t count = 1, bytes = stl_part_batch_bytes(pipeline->config, first);
     for (; count < stl_min(pipeline->batches_wanted, waiting); count++) {
@@ -170,6 +172,22 @@ void stl_pipeline_finish_launch(struct stl_pipeline *pipeline, struct stl_launch
     pthread_mutex_unlock(&pipeline->lock);
 }
 
+void stl_pipeline_fail_after_ready(struct stl_pipeline *pipeline, const stl_error *failure)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->failure_after_ready = *failure;
+    pthread_cond_broadcast(&pipeline->wake_consumer);
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
+void stl_pipeline_note_bad_image(struct stl_pipeline *pipeline, const stl_error *description)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    if (!pipeline->first_bad_image.code)
+        pipeline->first_bad_image = *description;
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
 /* ---- The consumer ---- */
 
 /* Returns 1 when the first ready batch may be taken, and 0 at the end of an epoch. */
@@ -183,6 +201,11 @@ static int wait_for_batch(struct stl_pipeline *pipeline, int64_t timeout_ms, stl
             return 0;
         if (!pipeline->stopping && pipeline->ready.count)
             return 1;
+        if (!pipeline->stopping && pipeline->failure_after_ready.code) {
+            pipeline->failure = pipeline->failure_after_ready;
+            wake_threads(pipeline);
+            continue;
+        }
         if (!since) {
             /* The reader may be waiting for a cache, and reads for itself once we run low. */
             if (pipeline->launched == pipeline->staged)
@@ -227,6 +250,7 @@ static void count_batch(struct stl_totals *totals, const stl_batch *batch)
     totals->bytes += batch->bytes;
     totals->gpu_hits += batch->gpu_hits;
     totals->host_hits += batch->host_hits;
+    totals->bad_images += batch->bad_images;
 }
 
 static stl_batch *take_ready_batch(struct stl_pipeline *pipeline)
@@ -286,6 +310,14 @@ int stl_pipeline_save_state(struct stl_pipeline *pipeline, char *json, size_t ca
     return rc;
 }
 
+stl_error stl_pipeline_first_bad_image(struct stl_pipeline *pipeline)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    const stl_error description = pipeline->first_bad_image;
+    pthread_mutex_unlock(&pipeline->lock);
+    return description;
+}
+
 struct stl_totals stl_pipeline_totals(struct stl_pipeline *pipeline)
 {
     pthread_mutex_lock(&pipeline->lock);
@@ -339,7 +371,7 @@ void stl_pipeline_rewind(struct stl_pipeline *pipeline)
     pipeline->staged = pipeline->launched = pipeline->launched_at_wakeup = 0;
     pipeline->batches_wanted = pipeline->batches_taken = 0;
     pipeline->stopping = false;
-    pipeline->failure.code = 0;
+    pipeline->failure.code = pipeline->failure_after_ready.code = 0;
     pthread_cond_broadcast(&pipeline->wake_consumer);
     pthread_mutex_unlock(&pipeline->lock);
 }

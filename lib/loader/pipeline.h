@@ -27,11 +27,13 @@ struct stl_planned_span_job {
 struct stl_part {
     struct stl_read_group reads; /* of the rows that no cache had */
     struct stl_place place;      /* of its first row */
+    uint64_t position_stride;    /* from each row's position to the next */
+    uint64_t random_key;         /* with a row's position, it decides that row's random crops */
     uint64_t batch_rows;         /* of the whole batch */
     uint64_t spanned_bytes;      /* of the whole batch, too */
     uint64_t first_row;          /* within the batch */
     uint64_t rows;
-    uint64_t *ids;                      /* in the ring; NULL unless batches carry their ids */
+    uint64_t *ids; /* in the ring; NULL unless batches carry them, or images are decoded */
     struct stl_row_source *sources;     /* in the ring: of each track */
     const struct stl_cache_fill *fills; /* in the ring: the first, or NULL */
     const struct stl_field_size *sizes; /* in the ring: of each field; NULL if none is spanned */
@@ -58,6 +60,7 @@ struct stl_totals {
     uint64_t bytes;
     uint64_t gpu_hits;
     uint64_t host_hits;
+    uint64_t bad_images;
     uint64_t wait_ns;
     uint64_t wait_ns_for[STL_WAIT_CAUSES]; /* after the first batch */
     uint64_t first_batch_ns;               /* when the first and the last batch were taken */
@@ -76,8 +79,10 @@ struct stl_pipeline {
     struct stl_sampler *sampler;
 
     bool stopping;
-    stl_error failure;     /* the first of either thread; its code is 0 if there is none */
-    uint64_t wakeup_count; /* counts the changes that the reader may want to act on */
+    stl_error failure;             /* the first of either thread; its code is 0 if there is none */
+    stl_error failure_after_ready; /* becomes `failure` once the ready batches have been taken */
+    stl_error first_bad_image;     /* in words; its code is 0 until there is one */
+    uint64_t wakeup_count;         /* counts the changes that the reader may want to act on */
     enum stl_wait_cause reader_state;
     uint64_t staged; /* parts */
     uint64_t launched;
@@ -155,6 +160,11 @@ bool stl_pipeline_wait_for_parts(struct stl_pipeline *pipeline, bool in_batch,
 void stl_pipeline_finish_launch(struct stl_pipeline *pipeline, struct stl_launch_parts parts,
                                 struct stl_batch_list *filling);
 
+/* Ends the gather thread's work with a failure that the consumer gets after the ready batches. */
+void stl_pipeline_fail_after_ready(struct stl_pipeline *pipeline, const stl_error *failure);
+
+void stl_pipeline_note_bad_image(struct stl_pipeline *pipeline, const stl_error *description);
+
 /* ---- For the loader's callers ---- */
 
 /* stl_loader_next and stl_loader_wait, once the loader has started. */
@@ -167,6 +177,7 @@ void stl_pipeline_note_submission(struct stl_pipeline *pipeline);
 
 int stl_pipeline_save_state(struct stl_pipeline *pipeline, char *json, size_t capacity,
                             stl_error *err);
+stl_error stl_pipeline_first_bad_image(struct stl_pipeline *pipeline);
 struct stl_totals stl_pipeline_totals(struct stl_pipeline *pipeline);
 
 /* Makes a move at once and returns 0, if no thread runs or the batches on their way stay right.

@@ -4,6 +4,10 @@
 
 #include "base/error.h"
 #include "base/grow.h"
+#include "random.h"
+
+/* Keeps random crops from sharing their numbers with a shuffle. It never changes. */
+#define CROP_KEY_SALT UINT64_C(0x63726f7073)
 
 int stl_planner_init(struct stl_planner *planner, const struct stl_resources *resources,
                      stl_error *err)
@@ -56,6 +60,10 @@ static void select_next_batch(struct stl_planner *planner)
     planned->position = batch.positions.first;
     planner->unplanned_positions = batch.positions;
     planner->batch_rows = batch.positions.count;
+    /* A loaded state brings its own seed. */
+    const struct stl_schedule *schedule = planner->sampler->schedule;
+    const uint64_t seed = schedule ? schedule->recipe.seed : planner->config->options.seed;
+    planner->random_key = stl_derive(stl_mix(seed ^ CROP_KEY_SALT), batch.random_key);
 }
 
 void stl_planner_reset(struct stl_planner *planner)
@@ -248,7 +256,7 @@ static bool place_lists(struct stl_planner *planner, struct stl_part *part, uint
     const struct stl_config *config = planner->config;
     part->sources = (struct stl_row_source *)memory;
     uint64_t *next = (uint64_t *)(part->sources + config->track_count);
-    part->ids = config->options.with_index ? next : NULL;
+    part->ids = config->options.with_index || config->decodes ? next : NULL;
     next += part->ids ? part->rows : 0;
     bool needs_ids = part->ids != NULL;
     for (size_t i = 0; i < config->track_count; i++) {
@@ -341,6 +349,8 @@ int stl_plan_part(struct stl_planner *planner, struct stl_part *part, stl_error 
         return 0;
 
     part->place = planner->progress.planned;
+    part->position_stride = planner->unplanned_positions.stride;
+    part->random_key = planner->random_key;
     part->batch_rows = planner->batch_rows;
     part->first_row = planner->batch_rows - planner->unplanned_positions.count;
     part->rows = rows;

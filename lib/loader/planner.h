@@ -27,6 +27,7 @@ struct stl_planner {
     bool has_spans;                           /* and its spans are listed */
     struct stl_positions unplanned_positions; /* of that batch */
     uint64_t batch_rows;
+    uint64_t random_key;
     uint64_t batches_planned; /* since the last reset */
     uint64_t batches_planned_in_epoch;
     struct stl_progress progress;

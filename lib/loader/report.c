@@ -62,6 +62,8 @@ static void explain_reads(stl_loader *loader)
     const stl_io io = loader->config.options.io;
     if (choice->remote_files)
         add_reason(&loader->report, "it is fetched from a server");
+    else if (choice->file_set)
+        add_reason(&loader->report, "threads open and read its many files, through the page cache");
     else if (io != STL_IO_DIRECT && io != STL_IO_BUFFERED)
         add_reason(&loader->report, "it is %sin the page cache", choice->cached ? "" : "not ");
     if (choice->uring_refusal.code)
@@ -126,9 +128,11 @@ int stl_loader_make_report(stl_loader *loader, stl_error *err)
 static void add_memory_stats(const stl_loader *loader, stl_loader_stats *stats)
 {
     const struct stl_resources *resources = &loader->resources;
+    const struct stl_image_maker *maker = &loader->gatherer.images.maker;
     stats->memory_budget = resources->budget.total;
-    stats->batch_memory = resources->pool->bytes;
-    stats->memory_used = resources->budget.fixed_bytes + resources->budget.ring_bytes;
+    stats->batch_memory = resources->pool->bytes + maker->device_bytes;
+    stats->memory_used =
+        resources->budget.fixed_bytes + resources->budget.ring_bytes + maker->pinned_bytes;
     if (resources->device->kind == STL_DEVICE_CPU)
         stats->memory_used += stats->batch_memory;
     for (size_t i = 0; i < loader->config.track_count; i++)
@@ -177,6 +181,7 @@ int stl_loader_get_stats(stl_loader *loader, stl_loader_stats *out, stl_error *e
     stats.gpu_hits = totals.gpu_hits;
     stats.host_hits = totals.host_hits;
     stats.misses = totals.rows - totals.gpu_hits - totals.host_hits;
+    stats.bad_images = totals.bad_images;
     stats.wait_ns = totals.wait_ns;
     return STL_WRITE_SIZED(stl_loader_stats, out, &stats, err);
 }

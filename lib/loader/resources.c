@@ -156,9 +156,10 @@ static int make_batch_pool(struct stl_resources *resources, const struct stl_con
     if (rc < 0)
         return rc;
     struct stl_batch_pool *pool = resources->pool;
-    for (size_t i = 0; i < config->field_count; i++)
-        pool->row_bytes[i] =
-            config->fields[i]->sequences ? 0 : stl_array_row_bytes(config->fields[i]);
+    for (size_t i = 0; i < config->field_count; i++) {
+        const stl_array *array = stl_delivered_array(config, i);
+        pool->row_bytes[i] = array->sequences ? 0 : stl_array_row_bytes(array);
+    }
     pool->least_rows = stl_min(config->options.batch_size, config->rows);
     /* With some to spare for the offsets and the alignment. */
     pool->least_spanned_bytes = stl_add_capped(

@@ -118,21 +118,13 @@ static inline bool add_move(struct stl_span_planner *planner, struct stl_move_li
     return true;
 }
 
-/* The most pieces in a move, if they lie this many bytes apart. */
-static uint64_t most_pieces(uint64_t stride)
+/* How many of `count` pieces, `stride` bytes apart, go into a move of up to `bytes`. The first test
+ * spares most moves a division. */
+static uint64_t limit_pieces(uint64_t count, uint64_t stride, uint64_t bytes)
 {
-    return stl_max(STL_MOVE_BYTES / (uint32_t)stl_clamp(stride, 1, STL_MOVE_BYTES), 1);
-}
-
-/* Whether `count` pieces are surely few enough for one move. It spares most moves a division. */
-static bool is_short(uint64_t count, uint64_t stride)
-{
-    return stl_mul_capped(count, stl_max(stride, 1)) <= STL_MOVE_BYTES;
-}
-
-static uint64_t limit_pieces(uint64_t count, uint64_t stride)
-{
-    return is_short(count, stride) ? count : stl_min(count, most_pieces(stride));
+    if (stl_mul_capped(count, stl_max(stride, 1)) <= bytes)
+        return count;
+    return stl_min(count, (uint32_t)bytes / (uint32_t)stl_clamp(stride, 1, bytes));
 }
 
 /* Each of the next two adds one move for the start of a stretch, and returns the items finished. */
@@ -140,7 +132,7 @@ static uint64_t limit_pieces(uint64_t count, uint64_t stride)
 static uint64_t add_made_move(struct stl_span_planner *planner, struct stl_stretch *stretch)
 {
     const struct stl_spanned_field *field = stretch->field;
-    const uint64_t count = limit_pieces(stretch->count, field->item_bytes);
+    const uint64_t count = limit_pieces(stretch->count, field->item_bytes, STL_MOVE_BYTES);
     struct stl_move_list *list = &planner->lists[stl_field_program(planner->config, field->field)];
     add_move(planner, list, stretch->first, stretch->place, count, stretch->step);
     list->on_gpu++;
@@ -184,7 +176,9 @@ static uint64_t add_copying_move(struct stl_span_planner *planner, struct stl_st
     const size_t track_index = config->outputs[output].track;
     const struct stl_track *track = &config->tracks[track_index];
     const uint64_t pieces = track->piece_count, unit = item * pieces + planner->next_piece;
-    count = pieces > 1 ? 1 : limit_pieces(count, stl_max(track->run_stride, track->piece_bytes));
+    count = pieces > 1 ? 1
+                       : limit_pieces(count, stl_max(track->run_stride, track->piece_bytes),
+                                      stl_move_bytes(track));
 
     struct stl_run found = {0};
     struct stl_cache *cache = planner->caches[track_index];

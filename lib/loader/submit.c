@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/ids.h"
 #include "loader/loader.h"
+#include "random.h"
 
 /* Checks that the loader takes ids, and starts it if it was deferred. */
 static int prepare_to_submit(stl_loader *loader, stl_error *err)
@@ -30,7 +31,8 @@ static int copy_ids_to_host(struct stl_device *device, void *out, const stl_buff
     return rc;
 }
 
-int stl_loader_submit(stl_loader *loader, const stl_buffer *given, void *stream, stl_error *err)
+int stl_loader_submit_numbered(stl_loader *loader, const stl_buffer *given, uint64_t epoch,
+                               uint64_t number, void *stream, stl_error *err)
 {
     stl_buffer ids;
     int rc = stl_ids_describe(&ids, given, err);
@@ -39,6 +41,7 @@ int stl_loader_submit(stl_loader *loader, const stl_buffer *given, void *stream,
     struct stl_submission *batch = malloc(sizeof *batch + ids.count * sizeof *batch->ids);
     if (!batch)
         return stl_fail_memory(err);
+    batch->random_key = stl_derive(stl_mix(epoch), number);
     batch->count = ids.count;
     if (ids.on_device && ids.count) {
         rc = copy_ids_to_host(loader->resources.device, batch->ids, &ids, stream, err);
@@ -53,6 +56,16 @@ int stl_loader_submit(stl_loader *loader, const stl_buffer *given, void *stream,
     stl_submit_batch(loader->sampler, batch);
     stl_pipeline_note_submission(&loader->pipeline);
     return 0;
+}
+
+int stl_loader_submit(stl_loader *loader, const stl_buffer *ids, void *stream, stl_error *err)
+{
+    const int rc = stl_loader_check(loader, err);
+    if (rc < 0)
+        return rc;
+    const stl_loader_options *options = &loader->config.options;
+    const uint64_t number = loader->submissions++ * options->world_size + options->rank;
+    return stl_loader_submit_numbered(loader, ids, 0, number, stream, err);
 }
 
 int stl_loader_submit_end(stl_loader *loader, stl_error *err)

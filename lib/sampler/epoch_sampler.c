@@ -51,8 +51,8 @@ static bool next_batch(struct stl_sampler *sampler, struct stl_upcoming_batch *b
     struct stl_cursor cursor = stl_schedule_skip_finished_epoch(schedule, self->reader_cursor);
     if (!self->reader_order.lanes || self->reader_order.epoch != cursor.epoch)
         stl_order_init(&self->reader_order, &schedule->recipe, cursor);
-    *batch =
-        (struct stl_upcoming_batch){cursor.epoch, stl_schedule_batch(schedule, cursor.position)};
+    *batch = (struct stl_upcoming_batch){
+        cursor.epoch, stl_schedule_batch(schedule, cursor.position), cursor.epoch};
     cursor.position = stl_schedule_advance(schedule, cursor.position);
     self->reader_cursor = cursor;
     return true;

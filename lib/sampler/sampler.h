@@ -13,6 +13,8 @@
 struct stl_upcoming_batch {
     uint64_t epoch;
     struct stl_positions positions; /* one for each row, to be given to `ids` */
+    uint64_t
+        random_key; /* with the seed and a row's position, it decides that row's random crops */
 };
 
 enum stl_move_kind {
@@ -80,6 +82,7 @@ int stl_submitted_sampler_create(struct stl_sampler **out, stl_error *err);
 /* One submitted batch. */
 struct stl_submission {
     struct stl_submission *next;
+    uint64_t random_key; /* as in stl_upcoming_batch */
     uint64_t count;
     uint64_t ids[];
 };

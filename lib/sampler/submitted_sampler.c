@@ -78,7 +78,8 @@ static bool next_batch(struct stl_sampler *sampler, struct stl_upcoming_batch *b
     self->current = pop(&self->batches);
     pthread_mutex_unlock(&self->lock);
     if (self->current)
-        *batch = (struct stl_upcoming_batch){0, {0, 1, self->current->count}};
+        *batch =
+            (struct stl_upcoming_batch){0, {0, 1, self->current->count}, self->current->random_key};
     return self->current != NULL;
 }
 

@@ -11,17 +11,19 @@
 /* The most transfers that may be between submit and reap. */
 #define STL_QUEUE_DEPTH 256
 
+struct stl_file_set;
 struct stl_object;
 
 /* One attempt to read a range. It may bring fewer bytes than `length`, as pread may. */
 struct stl_transfer {
-    const struct stl_object *object; /* a remote file; NULL to read from `fd` */
+    const struct stl_object *object; /* a remote file, or NULL */
+    const struct stl_file_set *set;  /* a set of files; if both are NULL, it reads from `fd` */
     int fd;
     uint32_t length;
     uint64_t offset;
     uint8_t *buffer;
     int64_t result;           /* bytes, or a negative errno */
-    const stl_error *failure; /* set if a remote read has failed for good; the engine owns it */
+    const stl_error *failure; /* set if a read without `fd` has failed; the engine owns it */
 };
 
 struct stl_engine;

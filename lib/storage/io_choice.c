@@ -2,10 +2,14 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "storage/descriptors.h"
 #include "storage/object.h"
 #include "storage/tasks.h"
 
 #define LOCAL_READ_THREADS 32
+
+/* These also wait while files are opened. Each holds a descriptor. */
+#define FILE_SET_THREADS 64
 
 const char *stl_io_name(stl_io io)
 {
@@ -32,6 +36,8 @@ static void count_files(const struct preparation *preparation, struct stl_io_cho
     const struct stl_files *files = preparation->files;
     for (const struct stl_file *file = files->all; file < files->all + files->count; file++) {
         choice->remote_files += stl_source_is_remote(file->source);
+        if (file->source->set)
+            choice->file_set = file->source;
         if (!stl_source_is_local(file->source))
             continue;
         ++*(file->direct ? &choice->direct_files : &choice->buffered_files);
@@ -86,8 +92,18 @@ int stl_choose_io(struct stl_io_choice *choice, struct stl_files *files, stl_io 
                         "io=\"direct\" cannot work, so use \"auto\" or \"buffered\": the file "
                         "system of %s refuses O_DIRECT",
                         QUOTED(choice->direct_refusal->name));
+    if (io == STL_IO_DIRECT && choice->file_set)
+        return stl_fail_value(err,
+                              "io=\"direct\" cannot work, so use \"auto\": rows that are files, "
+                              "as those from %s, are read through the page cache",
+                              QUOTED(choice->file_set->name));
     if (choice->remote_files)
         return create_remote_engine(choice, files, err);
+    if (choice->file_set) {
+        choice->depth = STL_QUEUE_DEPTH;
+        return stl_read_threads_create(
+            &choice->engine, stl_min(FILE_SET_THREADS, stl_descriptor_limit() / 4), false, err);
+    }
     return choice->direct_files || choice->buffered_files
                ? create_local_engine(choice, files, io, err)
                : 0;

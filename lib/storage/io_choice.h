@@ -14,6 +14,7 @@ struct stl_io_choice {
     uint32_t direct_files;
     uint32_t buffered_files;
     uint32_t remote_files;
+    const struct stl_source *file_set;       /* one of the sets of files, or NULL */
     stl_error uring_refusal;                 /* its code is 0 unless io_uring was refused */
     const struct stl_source *direct_refusal; /* a file that refused O_DIRECT, or NULL */
 };

@@ -5,6 +5,7 @@ libinternal_la_SOURCES += \
 	lib/storage/engine.h \
 	lib/storage/fetch.c lib/storage/fetch.h \
 	lib/storage/file.c lib/storage/file.h \
+	lib/storage/file_set.c lib/storage/file_set.h \
 	lib/storage/glob.c lib/storage/glob.h \
 	lib/storage/handle.c lib/storage/handle.h \
 	lib/storage/http.h \

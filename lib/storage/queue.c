@@ -69,6 +69,7 @@ static void submit_remainder(struct stl_read_queue *queue, struct stl_read_slot 
     const struct stl_read *read = &slot->read;
     slot->transfer = (struct stl_transfer){
         .object = read->file->source->object,
+        .set = read->file->source->set,
         .fd = read->file->fd,
         .length = read->length - slot->done,
         .offset = read->offset + slot->done,
@@ -166,7 +167,7 @@ static int start_reads(struct stl_read_queue *queue, stl_error *err)
 
 static void release_read_slot(struct stl_read_queue *queue, struct stl_read_slot *slot)
 {
-    if (!slot->transfer.object)
+    if (stl_source_is_local(slot->read.file->source))
         stl_descriptor_release(slot->read.file);
     queue->in_flight--;
     queue->by_priority[slot->group->priority].reads--;

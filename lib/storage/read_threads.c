@@ -1,5 +1,5 @@
 /* The engine that reads with a pool of threads, each in one blocking read at a time. It serves
- * remote files, and local ones where io_uring is refused. */
+ * remote files, sets of files, and other local ones where io_uring is refused. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "storage/engine.h"
+#include "storage/file_set.h"
 #include "storage/object.h"
 
 /* A remote read may take a minute to fail, and the reader thread has other work meanwhile. So a
@@ -29,16 +30,21 @@ struct pool {
     struct stl_transfer *finished[STL_QUEUE_DEPTH];
     size_t finished_count;
     size_t wanted;     /* how many finished transfers the reader thread is waiting for */
-    stl_error failure; /* the first failure of a remote read since the last cancellation */
+    stl_error failure; /* the first with a message, since the last cancellation */
     bool stopping;
 };
 
-/* Does the read. If it is remote and fails, `failure` says why. */
+/* Does the read. If it has no descriptor and fails, `failure` says why. */
 static void carry_out(struct pool *pool, struct stl_transfer *transfer, stl_error *failure)
 {
     if (transfer->object) {
         transfer->result = stl_object_read(transfer->object, transfer->offset, transfer->length,
                                            transfer->buffer, &pool->cancelled, failure);
+        return;
+    }
+    if (transfer->set) {
+        transfer->result = stl_file_set_read(transfer->set, transfer->offset, transfer->length,
+                                             transfer->buffer, failure);
         return;
     }
     const ssize_t got =
@@ -49,7 +55,7 @@ static void carry_out(struct pool *pool, struct stl_transfer *transfer, stl_erro
 /* With the lock held: hands a transfer back for reaping. */
 static void add_finished(struct pool *pool, struct stl_transfer *transfer, const stl_error *failure)
 {
-    if (transfer->object && transfer->result < 0) {
+    if ((transfer->object || transfer->set) && transfer->result < 0) {
         if (!pool->failure.code)
             pool->failure = *failure;
         transfer->failure = &pool->failure;

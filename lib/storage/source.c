@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "storage/file_set.h"
 #include "storage/object.h"
 
 #define HEAD_BYTES 512
@@ -112,6 +113,42 @@ int stl_source_from_memory(struct stl_source **out, const void *data, uint64_t b
     return 0;
 }
 
+int stl_source_from_files(struct stl_source **out, const char *name, struct stl_paths *paths,
+                          stl_error *err)
+{
+    struct stl_source *source = NULL;
+    int rc = create_source(&source, name, name, err);
+    if (rc < 0 || (rc = stl_file_set_create(&source->set, paths, err)) < 0) {
+        stl_paths_clear(paths);
+        stl_source_release(source);
+        return rc;
+    }
+    const struct stl_file_set *set = source->set;
+    source->bytes = set->starts[set->paths.count];
+    source->version = (struct stl_file_version){.inode = set->version, .bytes = source->bytes};
+    source->type = (struct stl_type){.dtype = STL_UINT8, .bytes = 1};
+    /* The files' sizes tell sets apart, and are the same in a copy of their folder. */
+    source->first_rows_crc = (uint32_t)crc32_z(0, (const uint8_t *)set->starts,
+                                               (set->paths.count + 1) * sizeof *set->starts);
+    *out = source;
+    return 0;
+}
+
+int stl_source_from_labels(struct stl_source **out, const char *name, int64_t *labels,
+                           uint64_t count, stl_error *err)
+{
+    const int rc = labels ? create_source(out, name, NULL, err) : stl_fail_memory(err);
+    if (rc < 0) {
+        free(labels);
+        return rc;
+    }
+    (*out)->data = (const uint8_t *)labels;
+    (*out)->owns_data = true;
+    (*out)->bytes = count * sizeof *labels;
+    (*out)->type = (struct stl_type){.dtype = STL_INT64, .bytes = sizeof *labels};
+    return 0;
+}
+
 struct stl_source *stl_source_retain(struct stl_source *source)
 {
     atomic_fetch_add(&source->references, 1);
@@ -122,8 +159,9 @@ void stl_source_release(struct stl_source *source)
 {
     if (!source || atomic_fetch_sub(&source->references, 1) != 1)
         return;
-    if (source->decode)
+    if (source->decode || source->owns_data)
         free((void *)source->data);
+    stl_file_set_destroy(source->set);
     stl_object_release(source->object);
     stl_type_clear(&source->type);
     free(source->decode_context);
@@ -141,6 +179,7 @@ uint64_t stl_source_memory_bytes(const struct stl_source *source)
                                             strlen(source->name) + 2 * malloc_overhead
                                       : 0;
     return (uint64_t)(end - (const char *)source) + malloc_overhead + object_bytes +
+           (source->set ? source->set->memory_bytes : 0) +
            source->type.member_count * sizeof *source->type.members;
 }
 

@@ -1,6 +1,6 @@
-/* A source is where a shard's bytes are: in a local or remote file, in the caller's memory, or in
- * memory once they have been decoded from a file. Arrays and their views share a source by counting
- * references. */
+/* A source is where a shard's bytes are: in a local or remote file, in a set of files, in the
+ * caller's memory, or in memory once they have been decoded from a file. Arrays and their views
+ * share a source by counting references. */
 #ifndef STL_STORAGE_SOURCE_H
 #define STL_STORAGE_SOURCE_H
 
@@ -12,6 +12,8 @@
 #include "storage/handle.h"
 #include "storage/process_lock.h"
 
+struct stl_file_set;
+struct stl_paths;
 struct stl_source;
 
 /* Reads the source's file, and writes source->bytes bytes of row-major rows to `out`. It may use a
@@ -25,6 +27,7 @@ struct stl_source {
     const char *name; /* as the user wrote it, for messages */
     const char *path; /* absolute, or a remote file's `name`; NULL for the caller's memory */
     struct stl_object *object;       /* of a remote file, or NULL; one reference */
+    struct stl_file_set *set;        /* owned, or NULL; `path` is then only a name */
     struct stl_file_version version; /* when it was opened */
     uint64_t bytes;                  /* of the file, of the memory, or of the decoded rows */
     struct stl_type type;
@@ -38,6 +41,7 @@ struct stl_source {
     uint32_t header_crc;
     uint32_t first_rows_crc; /* of up to 512 bytes; tells shards with equal headers apart */
 
+    bool owns_data;       /* it frees `data`, as a source that decodes also does */
     stl_decode_fn decode; /* NULL if rows are read where they lie */
     void *decode_context; /* owned; freed with free() */
     char *decode_advice;  /* owned: a command that rewrites the file to need no decoding */
@@ -55,6 +59,16 @@ int stl_source_from_file(struct stl_source **out, struct stl_handle *file, uint6
 int stl_source_from_memory(struct stl_source **out, const void *data, uint64_t bytes,
                            stl_error *err);
 
+/* Makes a source of uint8 for a set of files. Takes over the paths and leaves the list empty, on
+ * failure too. */
+int stl_source_from_files(struct stl_source **out, const char *name, struct stl_paths *paths,
+                          stl_error *err);
+
+/* Makes a source of int64 in memory. Takes over `labels`, which came from malloc, on failure too.
+ * NULL is reported as a lack of memory. */
+int stl_source_from_labels(struct stl_source **out, const char *name, int64_t *labels,
+                           uint64_t count, stl_error *err);
+
 struct stl_source *stl_source_retain(struct stl_source *source);
 void stl_source_release(struct stl_source *source);
 
@@ -70,10 +84,10 @@ static inline bool stl_source_is_remote(const struct stl_source *source)
     return source->object && !source->decode;
 }
 
-/* Whether rows are read from a file on this machine. */
+/* Whether rows are read from one file on this machine. */
 static inline bool stl_source_is_local(const struct stl_source *source)
 {
-    return !source->object && !stl_source_in_memory(source);
+    return !source->object && !source->set && !stl_source_in_memory(source);
 }
 
 /* The host memory that describes the source. Its rows are not included. */

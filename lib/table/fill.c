@@ -173,7 +173,9 @@ int stl_table_create(stl_table **out, const stl_table_options *given, stl_error 
  * dtypes that NumPy lacks. */
 static int view_as_numbers(stl_array **out, const stl_array *array, stl_dtype dtype, stl_error *err)
 {
-    if (stl_array_rank(array) > 1 && stl_array_shape(array)[1] == STL_ANY_LENGTH)
+    if (stl_array_rank(array) > 1 &&
+        (stl_array_shape(array)[1] == STL_ANY_LENGTH ||
+         stl_array_shape(array)[stl_array_rank(array) - 1] == STL_ANY_LENGTH))
         return stl_fail_value(err,
                               "a table's rows have one length: pad the array to a length first");
     stl_dtype stored = stl_array_dtype(array);

@@ -70,6 +70,16 @@ PyObject *pack_rows(PyObject *module, PyObject *args);
 PyObject *make_companion(PyObject *module, PyObject *args);
 PyObject *length_batches(PyObject *module, PyObject *args);
 
+/* ---- image.c: _core.pyi has the arguments ---- */
+
+PyObject *open_each_file(PyObject *module, PyObject *args);
+PyObject *open_image_folder(PyObject *module, PyObject *args);
+PyObject *image_folder_array(PyObject *module, PyObject *args);
+PyObject *image_folder_texts(PyObject *module, PyObject *args);
+PyObject *decode_image(PyObject *module, PyObject *args);
+PyObject *settle_image_size(PyObject *module, PyObject *args);
+PyObject *add_image_step(PyObject *module, PyObject *args);
+
 /* ---- open.c ---- */
 
 PyObject *open_files(PyObject *module, PyObject *args);
@@ -77,6 +87,9 @@ PyObject *open_memory(PyObject *module, PyObject *args);
 
 /* A list of (key, refusal), each bytes or None. */
 PyObject *list_keys(PyObject *module, PyObject *args);
+
+/* The texts of one bytes object or of a tuple of them, as a list for the caller to PyMem_Free. */
+const char **texts_from_bytes(PyObject *source, size_t *count);
 
 /* An "O&" converter from bytes to a const char *, and from None to NULL. */
 int convert_text(PyObject *bytes, void *text);

@@ -350,9 +350,12 @@ static PyObject *loader_submit(PyObject *self, PyObject *args)
 {
     struct call call;
     stl_buffer ids;
-    if (!PyArg_ParseTuple(args, "O&", convert_buffer, &ids) || !begin_call(&call, self))
+    unsigned long long epoch, number;
+    if (!PyArg_ParseTuple(args, "O&KK", convert_buffer, &ids, &epoch, &number) ||
+        !begin_call(&call, self))
         return NULL;
-    return finish_call(&call, stl_loader_submit(call.loader, &ids, STL_NO_STREAM, &call.err));
+    return finish_call(&call, stl_loader_submit_numbered(call.loader, &ids, epoch, number,
+                                                         STL_NO_STREAM, &call.err));
 }
 
 static PyObject *loader_submit_end(PyObject *self, PyObject *Py_UNUSED(args))
@@ -378,15 +381,15 @@ static PyObject *loader_stats(PyObject *self, PyObject *Py_UNUSED(args))
     PyObject *result =
         rc < 0 ? raise_error(&call.err)
                : Py_BuildValue(
-                     "{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK}", "io",
-                     stl_io_name((stl_io)stats.io), "io_reason", stats.io_reason, "strategy",
+                     "{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK}",
+                     "io", stl_io_name((stl_io)stats.io), "io_reason", stats.io_reason, "strategy",
                      stats.strategy, "wait_seconds", (double)stats.wait_ns / 1e9,
                      FLAG(uses_io_uring), FLAG(registered_buffers), COUNTER(direct_files),
                      COUNTER(buffered_files), COUNTER(epoch), COUNTER(batches), COUNTER(rows),
                      COUNTER(bytes_delivered), COUNTER(bytes_read), COUNTER(read_requests),
                      COUNTER(memory_budget), COUNTER(memory_used), COUNTER(batch_memory),
                      COUNTER(resident_bytes), COUNTER(resident_filled), COUNTER(gpu_memory_used),
-                     COUNTER(gpu_hits), COUNTER(host_hits), COUNTER(misses));
+                     COUNTER(gpu_hits), COUNTER(host_hits), COUNTER(misses), COUNTER(bad_images));
     call.self->calls--;
     return result;
 }

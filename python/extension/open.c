@@ -1,30 +1,38 @@
 /* The functions that make a _core.Array from files or from memory, and that list keys. */
 #include "binding.h"
 
+const char **texts_from_bytes(PyObject *source, size_t *count)
+{
+    const bool listed = PyTuple_Check(source);
+    *count = listed ? (size_t)PyTuple_Size(source) : 1;
+    const char **texts = (const char **)PyMem_Malloc(*count * sizeof *texts);
+    if (!texts)
+        return (const char **)PyErr_NoMemory();
+    for (size_t i = 0; i < *count; i++)
+        if (!(texts[i] =
+                  PyBytes_AsString(listed ? PyTuple_GetItem(source, (Py_ssize_t)i) : source))) {
+            PyMem_Free((void *)texts);
+            return NULL;
+        }
+    return texts;
+}
+
 /* `source` is a pattern, or a tuple of paths. */
 static PyObject *open_source(PyObject *source, const stl_open_options *options, PyObject *owner)
 {
-    const bool listed = PyTuple_Check(source);
-    const Py_ssize_t count = listed ? PyTuple_Size(source) : 1;
-    const char **paths = (const char **)PyMem_Malloc((size_t)count * sizeof *paths);
+    size_t count;
+    const char **paths = texts_from_bytes(source, &count);
     if (!paths)
-        return PyErr_NoMemory();
-    PyObject *result = NULL;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        paths[i] = PyBytes_AsString(listed ? PyTuple_GetItem(source, i) : source);
-        if (!paths[i])
-            goto done;
-    }
+        return NULL;
     stl_error err;
     stl_array *array = NULL;
+    const bool listed = PyTuple_Check(source);
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = listed ? stl_array_open_shards(&array, paths, (size_t)count, options, &err)
+    int rc = listed ? stl_array_open_shards(&array, paths, count, options, &err)
                     : stl_array_open(&array, paths[0], options, &err);
     PyEval_RestoreThread(thread);
-    result = wrap_array(rc, array, owner, &err);
-done:
     PyMem_Free((void *)paths);
-    return result;
+    return wrap_array(rc, array, owner, &err);
 }
 
 int convert_text(PyObject *bytes, void *text)

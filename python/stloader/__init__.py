@@ -9,6 +9,7 @@ from stloader import _core
 from stloader._array import Array
 from stloader._choosing import Mixture, concatenate, mix, random_split
 from stloader._dlpack import DLPackTensor
+from stloader._files import ImageFolder, files, image_folder
 from stloader._length_batches import length_batches
 from stloader._loader import Loader
 from stloader._open import open, open_all  # noqa: A004
@@ -38,6 +39,7 @@ __all__ = [
     "Error",
     "ExportError",
     "FileError",
+    "ImageFolder",
     "InvalidTypeError",
     "InvalidValueError",
     "Loader",
@@ -49,6 +51,8 @@ __all__ = [
     "StateError",
     "Table",
     "concatenate",
+    "files",
+    "image_folder",
     "length_batches",
     "mix",
     "open",

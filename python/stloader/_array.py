@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from stloader import _arguments, _core, _dtypes, _ids, _indexing
+from stloader import _arguments, _core, _dtypes, _ids, _images, _indexing
 from stloader._interruptible import call_interruptibly
 from stloader.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 
@@ -54,7 +54,10 @@ class Array:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Axis 1 is None if its length differs from row to row, or from batch to batch."""
+        """Axis 1 is None if its length differs from row to row, or from batch to batch.
+
+        So are the height and the width of decoded images, until a crop or a resize fixes them.
+        """
         return self._handle.shape
 
     @property
@@ -69,7 +72,7 @@ class Array:
     @property
     def size(self) -> int:
         """The number of elements. Where axis 1 has no fixed length, filling does not count."""
-        shape = self.shape
+        shape = self._sized().shape
         count: int = math.prod((int(self.lengths.sum()), *shape[2:]) if None in shape else shape)
         return count
 
@@ -111,7 +114,7 @@ class Array:
         return rows
 
     def __repr__(self) -> str:
-        padded = ", padded" if None in self.shape and not self.is_ragged else ""
+        padded = ", padded" if self.shape[1:2] == (None,) and not self.is_ragged else ""
         return f"stloader.Array(shape={self.shape}, dtype={self.dtype!r}{padded})"
 
     def _refuse_values(self, *_args: object, **_keywords: object) -> NoReturn:
@@ -139,7 +142,7 @@ class Array:
         """
         from stloader import _reading
 
-        return _reading.read(self)
+        return _reading.read(self._sized())
 
     def __getitem__(self, index: Any) -> Array:
         """NumPy's basic indexing, rows by a list of ids or a mask, or a member of a record."""
@@ -150,14 +153,15 @@ class Array:
             choice = _indexing.copy_row_choice(rows.read() if isinstance(rows, Array) else rows)
             chosen = Array._make(_indexing.choose_rows, self, choice)
             return chosen[(slice(None), *within_rows)] if within_rows else chosen
-        view = Array._make(_indexing.apply, self, index)
-        view._recipe = (_indexing.apply, self, _indexing.frozen(index))
+        base = self if isinstance(rows, slice) and not within_rows else self._sized()
+        view = Array._make(_indexing.apply, base, index)
+        view._recipe = (_indexing.apply, base, _indexing.frozen(index))
         return view
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
         """Reshapes rows, splits them, or joins them within a shard. One length may be -1."""
         lengths = _arguments.integers("shape", shape[0] if len(shape) == 1 else shape, -1)
-        return Array._make(_core.Array.reshape, self, lengths)
+        return Array._make(_core.Array.reshape, self._sized(), lengths)
 
     def transpose(self, *axes: int | Sequence[int]) -> Array:
         """Reorders the axes of each row, as NumPy does. The first axis must stay 0, the rows."""
@@ -166,7 +170,9 @@ class Array:
         given = _arguments.integers(
             "axes", axes[0] if len(axes) == 1 else axes, -_arguments.INT64_MAX
         )
-        return Array._make(_core.Array.transpose, self, tuple(map(self._axis_number, given)))
+        return Array._make(
+            _core.Array.transpose, self._sized(), tuple(map(self._axis_number, given))
+        )
 
     def windows(self, length: int, stride: int | None = None, boundaries: Any = None) -> Array:
         """Makes rows of `length` consecutive rows each, `stride` apart (by default `length`).
@@ -237,11 +243,11 @@ class Array:
 
     def astype(self, dtype: Any) -> Array:
         """Converts, to nearest even. Float to integer truncates and saturates, NaN giving 0."""
-        return Array._make(_core.Array.astype, self, _dtypes.name_of(dtype))
+        return Array._make(_core.Array.astype, self._sized(), _dtypes.name_of(dtype))
 
     def view(self, dtype: Any) -> Array:
         """Reinterprets the bits. A dtype of another size rescales the last axis."""
-        return Array._make(_core.Array.view, self, _dtypes.name_of(dtype))
+        return Array._make(_core.Array.view, self._sized(), _dtypes.name_of(dtype))
 
     def normalize(
         self,
@@ -264,13 +270,106 @@ class Array:
             raise InvalidValueError(f"mean has {len(means)} values and std has {len(stds)}")
         return Array._make(
             _normalize,
-            self,
+            self._sized(),
             means * (count // len(means)),
             stds * (count // len(stds)),
             0 if axis is None else self._channel_axis(axis),
             scales[0],
             _dtypes.name_of(dtype),
         )
+
+    def decode_image(
+        self,
+        mode: str = "RGB",
+        *,
+        apply_exif_orientation: bool = False,
+        errors: str = "raise",
+        decoder: str = "auto",
+    ) -> Array:
+        """Decodes rows that are JPEG, PNG or WebP files to uint8 of (channels, height, width).
+
+        A crop or a resize must then fix the size, unless all rows have one.
+
+        Args:
+            mode: "RGB" or "GRAY".
+            apply_exif_orientation: Whether to turn each image as its EXIF data says.
+            errors: With "zeros", a bad image gives zeros, a warning and a count in `stats()`.
+            decoder: "auto" takes nvJPEG if the loader is on a GPU and has it. "gpu" insists on
+                that, and "cpu" never takes it.
+        """
+        options = _images.decoding(mode, apply_exif_orientation, errors, decoder)
+        return Array._make(_images.decode, self, *options)
+
+    def resize(self, size: int | Sequence[int], *, interpolation: str = "bilinear") -> Array:
+        """Resizes the last two axes to a height and a width, or the shorter one to one length.
+
+        `interpolation` is "bilinear", which is antialiased, or "nearest", for masks.
+        """
+        sides = _images.size_of(size, is_square=False)
+        return self._with_step("resize", size=sides, nearest=_images.is_nearest(interpolation))
+
+    def center_crop(self, size: int | Sequence[int]) -> Array:
+        """Keeps the middle of the last two axes. A smaller image is filled up with zeros."""
+        return self._with_step("center_crop", size=_images.size_of(size))
+
+    def random_crop(
+        self, size: int | Sequence[int], padding: int | Sequence[int] = 0, *, draw: int = 0
+    ) -> Array:
+        """Adds `padding` zeros around the last two axes, and keeps a random part of them.
+
+        Fields with the same steps and `draw` get the same crops and flips.
+        """
+        return self._with_step(
+            "random_crop",
+            size=_images.size_of(size),
+            padding=_images.padding_of(padding),
+            draw=_images.draw_of(draw),
+        )
+
+    def random_resized_crop(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        *,
+        interpolation: str = "bilinear",
+        draw: int = 0,
+    ) -> Array:
+        """Keeps a random part of the last two axes, and resizes it.
+
+        `scale` bounds its share of the area, and `ratio` its width over its height.
+        """
+        return self._with_step(
+            "random_resized_crop",
+            size=_images.size_of(size),
+            nearest=_images.is_nearest(interpolation),
+            scale=_images.range_of("scale", scale),
+            ratio=_images.range_of("ratio", ratio),
+            draw=_images.draw_of(draw),
+        )
+
+    def random_flip(self, p: float = 0.5, *, draw: int = 0) -> Array:
+        """Reverses the last axis of a row with the probability `p`."""
+        return self._with_step(
+            "random_flip", probability=_images.real("p", p), draw=_images.draw_of(draw)
+        )
+
+    def _with_step(self, name: str, **options: Any) -> Array:
+        return Array._make(_images.add_step, self, *_images.Step(name, **options))
+
+    def _sized(self) -> Array:
+        """This array, in which decoded images whose size is not fixed have that of the first."""
+        is_unsized = self.ndim > 2 and self.shape[-1] is None
+        return Array._make(_images.settle_size, self) if is_unsized else self
+
+    def _decodes_images(self) -> bool:
+        arrays = [self]
+        while arrays:
+            function, *arguments = arrays.pop()._recipe
+            if function is _images.decode:
+                return True
+            arrays += [argument for argument in arguments if isinstance(argument, Array)]
+        return False
 
     def _axis_number(self, axis: int) -> int:
         """Checks an axis, and counts a negative one from the end."""

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import torch
 
-from stloader import _arguments, _folder_lock, _open
+from stloader import _arguments, _folder_lock, _open, _sources
 from stloader._array import Array
 from stloader._loader import Loader
 from stloader._table import Table
@@ -137,7 +137,7 @@ def _write_files(
 
 
 def save(
-    path: _open.Path, tables: Mapping[str, Table], rest: dict[str, Any], shards: Shards
+    path: _sources.Path, tables: Mapping[str, Table], rest: dict[str, Any], shards: Shards
 ) -> None:
     """Replaces the folder's checkpoint. `rest` goes into the index.
 
@@ -210,7 +210,7 @@ def _scatter_from_file(table: Table, ids: range, rows: Array) -> None:
 
 @contextlib.contextmanager
 def opened(
-    path: _open.Path, shards: Shards
+    path: _sources.Path, shards: Shards
 ) -> Iterator[tuple[dict[str, SavedTable], dict[str, Any]]]:
     """Gives the tables, opened but not read, and the index. No save replaces them meanwhile."""
     folder = Path(os.fsdecode(_arguments.path("folder", path)))

@@ -7,6 +7,7 @@ in place. Any other is copied once, to an Arrow file in memory, so that the same
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 from stloader import _core
 from stloader._array import Array
 from stloader._choosing import concatenate
+from stloader._files import files
 from stloader._interruptible import call_interruptibly
 from stloader._stored import Stored
 from stloader._warn import warn
@@ -70,6 +72,9 @@ def open_column(dataset: Any, stored: Stored, open_files: Callable[[Any, Stored]
     ids = (
         None if dataset._indices is None else dataset._indices.column(0).to_numpy().astype("int64")
     )
+    if key in (column, f"{column}.bytes") and (paths := _paths_for_bytes(dataset, column)):
+        array = _open_files_and_bytes(dataset, column, paths, stored)
+        return array if ids is None else array[ids]
     blocks = _blocks_with(dataset.data, column)
     places = [_find_in_file(block, column) for block in blocks]
     try:
@@ -81,6 +86,34 @@ def open_column(dataset: Any, stored: Stored, open_files: Callable[[Any, Stored]
         table = dataset.data.table.select([column])
         return Array._make(_open_copy, table if ids is None else table.take(ids), *stored)
     return array if ids is None else array[ids]
+
+
+def _paths_for_bytes(dataset: Any, column: str) -> dict[int, str]:
+    """The rows of an image or sound column that have only their file's path, with that path."""
+    pc = importlib.import_module("pyarrow.compute")
+
+    structs = dataset.data.column(column)
+    if {member.name for member in getattr(structs.type, "fields", ())} != {"bytes", "path"}:
+        return {}
+    paths = pc.struct_field(structs, "path")
+    lacks_bytes = pc.and_(pc.struct_field(structs, "bytes").is_null(), paths.is_valid())
+    rows = pc.indices_nonzero(lacks_bytes) if len(structs) else None
+    return dict(zip(rows.to_pylist(), paths.take(rows).to_pylist(), strict=True)) if rows else {}
+
+
+def _open_files_and_bytes(
+    dataset: Any, column: str, paths: dict[int, str], stored: Stored
+) -> Array:
+    """All rows of such a column. If only some have a path, the bytes of the others are copied."""
+    import numpy as np
+
+    on_disk = files(list(paths.values()))
+    if len(paths) == dataset.data.num_rows:
+        return on_disk
+    others = np.setdiff1d(np.arange(dataset.data.num_rows), list(paths))
+    embedded = Array._make(_open_copy, dataset.data.table.select([column]).take(others), *stored)
+    joined: Array = concatenate([on_disk, embedded])
+    return joined[np.argsort(np.append(list(paths), others))]
 
 
 def _find_key(dataset: Any, stored: Stored) -> str:

@@ -88,6 +88,8 @@ class Epoch(_core.Iterator):
             if not taken:
                 pipeline.handle.next(taken, pipeline.framework.current_stream())
             elif taken[0]:
+                if pipeline.may_meet_bad_images:
+                    pipeline.warner.pass_on(pipeline.handle.warning)
                 return True
             else:
                 progress.ended = True
@@ -172,7 +174,7 @@ class SampledEpoch(Epoch):
             if not batch.receipt:
                 ids = batch.ids
                 buffer = ids.ctypes.data, ids.size, "int32" if ids.itemsize == 4 else "int64", False
-                append_result(batch.receipt, self._pipeline.handle.submit, buffer)
+                append_result(batch.receipt, self._pipeline.handle.submit, buffer, *batch.place)
             self._submitted = number + 1
         except Exception as error:
             self._failure, self._sampler_ended = error, True

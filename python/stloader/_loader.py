@@ -324,6 +324,7 @@ class Loader:
             after = self._sampler_position() if progress and progress.handed_out else None
             first = self._sampled.peek(after, self._is_iterating())
             looker._sampled = SamplerOrder([first.ids] if first else [], Ranks(0, 1))
+            looker._sampled.fixed_place = first.place if first else None
         with looker:
             for batch in looker:
                 return batch

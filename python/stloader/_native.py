@@ -84,7 +84,7 @@ class NativeLoader:
         """The C loader, made anew if the present one is for another process, rank or device."""
         wanted = os.getpid(), ranks, device
         if self._handle is None or wanted != self._made_for:
-            arrays = tuple(array._handle for array in self.fields.arrays)
+            arrays = tuple(array._sized()._handle for array in self.fields.arrays)
             options = self.options | device.options()
             if self.fields.draws:
                 options["draws"] = self.fields.draws.handle

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import functools
-import glob
-import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from stloader import _arguments, _core, _datasets, _dtypes, _remote
+from stloader import _arguments, _core, _datasets, _dtypes, _remote, _sources
 from stloader._array import Array
 from stloader._interruptible import call_interruptibly
+from stloader._sources import Path
 from stloader._stored import Stored, fill_option
 from stloader._warn import library_warnings, warn
-from stloader.errors import InvalidTypeError, InvalidValueError
+from stloader.errors import InvalidValueError
 
 if TYPE_CHECKING:
     from datasets import Dataset
     from numpy.typing import NDArray
 
-Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 _KeyEntries: TypeAlias = (
     "list[tuple[bytes | None, bytes | None]]"  # each key, and why it is refused
 )
@@ -54,8 +52,9 @@ def open(  # noqa: A001
             leading "~" is the home folder. A path may also be an s3://, https:// or http://
             address. A folder from `save_to_disk` stands for its files, and a `datasets.Dataset`
             gives its rows in its own order.
-        key: The tensor in a safetensors file, a safetensors index or a .npz file, or the column of
-            Arrow files or a dataset. "a.b" is the member b of a struct a.
+        key: The tensor in a safetensors file, a safetensors index or a .npz file, the column of
+            Arrow files or a dataset, or the extension of a tar's members. "a.b" is the member b of
+            a struct a.
         dtype: The elements of a raw file.
         row_shape: The shape of a raw file's rows; scalars by default.
         offset: Where a raw file's rows begin, in bytes.
@@ -185,16 +184,20 @@ def _find_source(source: object, *remote_options: Any) -> _Source:
         return _Source(
             functools.partial(_open_dataset, source), lambda _: _datasets.list_keys(source)
         )
-    paths = _paths(source)
+    paths = _sources.paths_of(
+        source, "source", "a path, a list of paths, a dataset or a NumPy array"
+    )
     listed = paths if isinstance(paths, tuple) else (paths,)
     if not any(map(_remote.is_address, listed)):
         return _Source(
             functools.partial(_open_local, paths), functools.partial(_list_keys, listed, None)
         )
     remote = _remote.configure(listed, *remote_options)
-    hidden = _remote.Secret(paths) if any(map(_remote.may_hold_secret, listed)) else paths
+    hidden = _sources.hide_secrets(paths)
     return _Source(
-        lambda stored: Array._make(_open_remote_files, remote, _folder(), hidden, *stored),
+        lambda stored: Array._make(
+            _open_remote_files, remote, _sources.current_folder(), hidden, *stored
+        ),
         functools.partial(_list_keys, listed, remote.handle),
     )
 
@@ -206,7 +209,7 @@ def _list_keys(paths: tuple[bytes, ...], remote: object, stored: Stored) -> _Key
 
 
 def _open_local(paths: bytes | tuple[bytes, ...], stored: Stored) -> Array:
-    return Array._make(_open_files, _folder(), paths, *stored)
+    return Array._make(_open_files, _sources.current_folder(), paths, *stored)
 
 
 def _open_dataset(dataset: Dataset, stored: Stored) -> Array:
@@ -216,13 +219,6 @@ def _open_dataset(dataset: Dataset, stored: Stored) -> Array:
     )
 
 
-def _folder() -> bytes:
-    try:
-        return os.getcwdb()
-    except OSError:  # it has been removed, and absolute paths still work
-        return b""
-
-
 def _open_files(
     folder: bytes, paths: bytes | tuple[bytes, ...], *options: Any, remote: object = None
 ) -> _core.Array:
@@ -230,53 +226,14 @@ def _open_files(
 
     Pickles name this function, and older ones have fewer options.
     """
-    if folder != _folder():
-        if isinstance(paths, tuple):
-            paths = tuple(_path_from(folder, path) for path in paths)
-        else:
-            is_literal = os.path.lexists(os.path.join(folder, paths))
-            paths = _path_from(folder if is_literal else glob.escape(folder), paths)
+    paths = _sources.paths_from(folder, paths)
     return call_interruptibly(_core.open_files, paths, *Stored(*options), remote, None)
 
 
 def _open_remote_files(
     remote: _remote.Remote, folder: bytes, paths: Any, *options: Any
 ) -> _core.Array:
-    if isinstance(paths, _remote.Secret):
-        paths = paths.value
-    if paths is None:
-        raise InvalidValueError(
-            "this array was opened by a URL with a query or a password, which a pickle leaves out: "
-            "call stloader.open in this process"
-        )
-    return _open_files(folder, paths, *options, remote=remote.handle)
-
-
-def _path_from(folder: bytes, path: bytes) -> bytes:
-    """`path` as it was meant when `folder` was the current one."""
-    if _remote.is_address(path):
-        return path
-    first = path.partition(b"/")[0]
-    means_home = os.path.expanduser(first) != first
-    if means_home and not os.path.lexists(os.path.join(folder, first)):
-        return path
-    return os.path.join(folder, path)
-
-
-def _paths(source: object) -> bytes | tuple[bytes, ...]:
-    if isinstance(source, (str, bytes, os.PathLike)):
-        return _arguments.path("source", source)
-    if isinstance(source, (set, frozenset, Iterator)):
-        # Path.glob gives the folder's order, so images and labels would not line up.
-        raise InvalidTypeError(
-            f"source is a {type(source).__name__}, which may give the shards in any order: pass "
-            "the glob's pattern itself, or a list such as sorted(paths)"
-        )
-    if isinstance(source, Iterable) and not hasattr(source, "shape"):
-        return tuple(_arguments.path("each entry of source", path) for path in source)
-    raise _arguments.wrong_type(
-        "source", "a path, a list of paths, a dataset or a NumPy array", source
-    )
+    return _open_files(folder, _sources.reveal_secrets(paths), *options, remote=remote.handle)
 
 
 def _open_memory(source: NDArray[Any], dtype: Any) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from stloader import _arguments, _checkpoint, _fused, _open
+from stloader import _arguments, _checkpoint, _fused, _sources
 from stloader._checkpoint import SavedTable
 from stloader._host_rows import HostRows
 from stloader._probe import OptimizerProbe, settings
@@ -193,7 +193,7 @@ class HostOptimizer(torch.optim.Optimizer):
             trainer.restore(scalars, per_row, groups[0])
         super().load_state_dict({"state": {}, "param_groups": groups})
 
-    def save(self, folder: _open.Path) -> None:
+    def save(self, folder: _sources.Path) -> None:
         """Saves the weights and the state with no copy in memory, and as one atomic change.
 
         With a process group, every rank must call this, with a folder that they all see.
@@ -206,7 +206,7 @@ class HostOptimizer(torch.optim.Optimizer):
             rest[prefix + "scalars"] = trainer.scalars
         _checkpoint.save(folder, tables, rest, self._shards)
 
-    def load(self, folder: _open.Path) -> None:
+    def load(self, folder: _sources.Path) -> None:
         """Reads what `save` wrote, on any number of ranks, into the weights and the state."""
         with _checkpoint.opened(folder, self._shards) as (saved, rest):
             self._check_groups(rest["param_groups"])

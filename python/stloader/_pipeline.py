@@ -53,6 +53,7 @@ class Pipeline:
         self.fields = fields
         self.with_index = with_index
         self.warner = warner
+        self.may_meet_bad_images = any(array._decodes_images() for array in fields.arrays)
         # Held while taking a batch or starting an epoch, so that no thread runs past an end.
         self.lock = threading.RLock()
         self._move_lock = threading.Lock()

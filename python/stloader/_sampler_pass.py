@@ -38,6 +38,7 @@ class SampledBatch:
     ids: Any  # a NumPy array
     source: SamplerPass
     position: Position  # after this batch, and after the other ranks' batches of the same step
+    place: tuple[int, int]  # its epoch and its number among all ranks, for its random crops
     receipt: list[None] = dataclasses.field(default_factory=list)  # filled once it is submitted
 
     def position_after(self) -> Position:
@@ -72,7 +73,7 @@ class SamplerPass:
         self._latest: list[Any] = []  # the items of the last whole batch
         self._latest_ids: Any = None  # and their ids, once converted
         self._count = 0  # batches read since `start`
-        self._own: tuple[int, Any, Any] | None = None  # this rank's latest step, item and ids
+        self._own: tuple[int, int, Any, Any] | None = None  # latest step, position, item and ids
         self._checksum = start.checksum
         self._was_cut_off = False
         # The epoch's first items with their ids, for the ranks that the last step leaves out.
@@ -84,15 +85,18 @@ class SamplerPass:
         step, world_size = number - self.first_number, self._world_size
         if self._own is None or self._own[0] != step:
             if self._read_until(step * world_size + self._rank + 1):
-                self._own = step, *self._latest_batch()
+                self._own = step, self._position - len(self._latest), *self._latest_batch()
             elif self._order.pad and self._count > step * world_size:
                 missing = self._rank - self._count % world_size
-                self._own = step, *self._padding[missing % len(self._padding)]
+                padding = self._padding[missing % len(self._padding)]
+                self._own = step, self._position + missing, *padding
             else:
                 return None
         if self._rank + 1 < world_size:
             self._read_until((step + 1) * world_size)  # the later ranks' batches
-        return SampledBatch(*self._own[1:], self, self.end or self._position_now())
+        _, position, item, ids = self._own
+        place = self._order.place_of(self.start.epoch, position)
+        return SampledBatch(item, ids, self, self.end or self._position_now(), place)
 
     def _position_now(self, finished: bool = False) -> Position:
         """The position after the items that have been read, with the sampler's state for it."""

@@ -27,6 +27,8 @@ class SamplerOrder:
     The methods that move the position follow the same rules as those of the C loader.
     """
 
+    fixed_place: tuple[int, int] | None = None  # for `peek`: that of the one batch
+
     def __init__(
         self,
         sampler: Iterable[Any],
@@ -71,6 +73,11 @@ class SamplerOrder:
     def sampler_follows_epoch(self) -> bool:
         """Whether the sampler is asked for the loader's epoch at each pass, and keeps none."""
         return isinstance(self.sampler, LengthBatches) and self.sampler.epoch is None
+
+    def place_of(self, epoch: int, position: int) -> tuple[int, int]:
+        """The two numbers that decide the random crops of the batch at a position."""
+        rank, world_size = (0, 1) if self.same_on_all_ranks else self._all_ranks.expected()
+        return self.fixed_place or (epoch, position * world_size + rank)
 
     def iterate_sampler(self, epoch: int) -> Iterator[Any]:
         """The sampler's items, for a pass in that epoch of the loader."""

@@ -65,7 +65,7 @@ def check_fields(sharding: Any, arrays: Iterable[Array]) -> None:
                 "a sharding cannot divide a ragged field, whose rows lie end to end: make it dense "
                 "with pad or pack"
             )
-        if None in array.shape and not is_local:
+        if array.shape[1:2] == (None,) and not is_local:
             raise InvalidValueError(
                 "a sharding that spans processes needs one width on all of them: give pad a length"
             )

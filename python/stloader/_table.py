@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from stloader import _arguments, _buffers, _copying, _core, _dtypes, _open
+from stloader import _arguments, _buffers, _copying, _core, _dtypes, _open, _sources
 from stloader._array import Array
 from stloader._calls import Calls, TorchCalls
 from stloader._frameworks import FRAMEWORKS, HostMemory
@@ -191,7 +191,7 @@ class Table:
     @classmethod
     def load(
         cls,
-        path: _open.Path | Sequence[_open.Path],
+        path: _sources.Path | Sequence[_sources.Path],
         dtype: Any = None,
         *,
         location: str = "host",
@@ -343,7 +343,7 @@ class Table:
         calls.wait()
         return out
 
-    def save(self, path: _open.Path) -> None:
+    def save(self, path: _sources.Path) -> None:
         """Waits, then replaces `path` by a .npy file atomically."""
         self._open_calls().handle.save(_arguments.path("path", path))
 

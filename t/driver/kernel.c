@@ -6,6 +6,7 @@
 #include "device/device.h"
 #include "device/host_gather.h"
 #include "device/host_look_ahead.h"
+#include "device/host_picture.h"
 #include "device/host_spans.h"
 #include "device/host_table.h"
 #include "driver.h"
@@ -58,6 +59,23 @@ static void check_stl_span_launch(const struct stl_span_launch *launch)
                 reach(moves[i].source + (uint64_t)program->shift,
                       (moves[i].pieces - 1) * job->stride + program->in_bytes);
         }
+    }
+}
+
+static void check_stl_picture_launch(const struct stl_picture_launch *launch)
+{
+    const struct stl_picture_job *jobs = (const struct stl_picture_job *)(uintptr_t)launch->jobs;
+    const uint64_t bytes = stl_element_bytes(launch->dtype);
+    reach(launch->jobs, launch->job_count * sizeof *jobs);
+    for (const struct stl_picture_job *job = jobs; job < jobs + launch->job_count; job++) {
+        reach(job->out, launch->planes * (uint32_t)job->y.count * (uint32_t)job->x.count * bytes);
+        if (job->y.begin >= job->y.end || job->x.begin >= job->x.end)
+            continue;
+        const int64_t last = (job->y.length - 1) * job->y.stride +
+                             (job->x.length - 1) * job->x.stride +
+                             (int64_t)(launch->planes - 1) * job->plane_stride;
+        reach(job->source, bytes);
+        reach(job->source + (uint64_t)last, bytes);
     }
 }
 
