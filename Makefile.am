@@ -223,6 +223,7 @@ test-programs: all
 EXTRA_DIST = $(KERNEL_FILES) $(SCRIPT_TESTS) $(python_extension_sources) \
 	$(python_extension_headers) $(python_modules) \
 	$(call source_files,examples/*.c examples/*.py t/*/*.py t/docs/*.in tools/*.py tools/*/*.py) \
+	$(call source_files,tools/*/*/*.py) \
 	$(call source_files,t/released/*.json t/released/*.md t/released/*.npz) \
 	t/released/checkpoints t/released/data t/released/pickles t/released/tables \
 	LICENSE MANIFEST.in build-aux/embed.sh docs lib/stloader.map pyproject.toml run setup.py \

@@ -11,30 +11,18 @@ import statistics
 import time
 
 import torch
+from compare.power_law import Ids
 
 from stloader.torch import HostEmbedding, HostOptimizer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LAPS = 3
-SPREADING_PRIME = 2_147_483_647
 
 
 def now():
     if DEVICE == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter()
-
-
-class Ids:
-    """Draws ids whose chance falls with a power of their rank. An exponent of 0 is uniform."""
-
-    def __init__(self, rows, exponent):
-        ranks = torch.arange(1, rows + 1, device=DEVICE, dtype=torch.float64)
-        self.bounds = ranks.pow_(-exponent).cumsum_(0)
-
-    def draw(self, count):
-        points = torch.rand(count, device=DEVICE, dtype=torch.float64) * self.bounds[-1]
-        return torch.searchsorted(self.bounds, points) * SPREADING_PRIME % len(self.bounds)
 
 
 def take_step(model, ids, next_ids=None, other_layers=None):
@@ -79,7 +67,7 @@ def time_all(model, args, fills_cache=False):
     """Milliseconds for each distribution and number of ids."""
     times = {}
     for name, exponent in (f"power law {args.exponent}", args.exponent), ("uniform", 0):
-        source = Ids(args.rows, exponent)
+        source = Ids(args.rows, exponent, DEVICE)
         for _ in range(args.warm_up if fills_cache else 0):
             take_step(model, source.draw(max(args.ids)))
         for count in args.ids:
@@ -103,7 +91,7 @@ def parse_arguments():
 
 def time_prefetch(model, args):
     """A sentence on what prefetch gains where matrix products stand for the rest of a model."""
-    source, count = Ids(args.rows, args.exponent), statistics.median_low(args.ids)
+    source, count = Ids(args.rows, args.exponent, DEVICE), statistics.median_low(args.ids)
     matrix = torch.randn(args.matrix, args.matrix, device=DEVICE)
     without, with_it = (
         step_milliseconds(model, source, count, 10, prefetch, lambda: matrix @ matrix @ matrix)

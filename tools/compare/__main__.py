@@ -1,7 +1,7 @@
 """Runs stloader beside tuned alternatives and the hardware's ceilings, on random data.
 
-The exit status is 1 if anything failed, timed out or gave a wrong result. A missed target is
-reported, and is no failure.
+The exit status is 1 if anything failed, timed out or gave a wrong result. A missed target, or
+a peer that is not installed, is reported and is no failure.
 """
 
 import argparse
@@ -25,10 +25,10 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help="names, or patterns such as 'cold-*'; default all")
     add("--list", action="store_true", help="print the cases and their time limits")
-    add("--json", type=Path, metavar="FILE", help="write the results, anew after each case")
+    add("--json", type=Path, metavar="FILE", help="write the results, anew after each one")
     add("--markdown", type=Path, metavar="FILE", help="run nothing: print such a file as tables")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only rehearses the cases")
-    add("--dir", type=Path, default=Path("/var/tmp"), help="a folder on a disk, with 5 GiB free")
+    add("--dir", type=Path, default=Path("/var/tmp"), help="a folder on a disk, with 16 GiB free")
     add("--scale", type=positive, default=1.0, help="multiplies the sizes of data and batches")
     add("--duration", type=positive, default=1.0, help="multiplies the length of each timing")
     add("--case-limit", type=positive, metavar="SECONDS", help="instead of each case's own")

@@ -11,13 +11,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import torch
 
 from . import feeds
 from .feeds import DATALOADER
 from .machine import CORES, GIB, MIB, Machine
-from .results import OURS, Arena, Case, Comparison, Timing, require
+from .results import OURS, Arena, Case, Comparison, Timing
 from .rows import ROW_SIZES, SECTOR, Rows, random_file, size_text
 from .timing import Batches, time_batches
 
@@ -27,10 +26,14 @@ TURNS = 2
 CEILING = "the disk's ceiling"
 
 
-def cold_rows(machine: Machine, row_bytes: int, batch_size: int) -> Rows:
+def require_disk(machine: Machine) -> None:
     kind = subprocess.check_output(["stat", "-f", "-c", "%T", machine.folder], text=True).strip()
     if kind in ("tmpfs", "ramfs"):
         raise RuntimeError("files in memory are never cold: give --dir a folder on a disk")
+
+
+def cold_rows(machine: Machine, row_bytes: int, batch_size: int) -> Rows:
+    require_disk(machine)
     return Rows(random_file(machine, FILE_BYTES), row_bytes, machine.scaled(batch_size, 2))
 
 
@@ -110,10 +113,9 @@ def time_epochs(machine: Machine, rows: Rows, epochs: int, options: dict[str, An
             seconds = time.perf_counter() - start
             cores.append((time.process_time() - cpu_start) / seconds)
         rates.append(rows.size / seconds)
-        results.append((torch.cat(stamps), middle.clone()))
-    for all_stamps, batch in results:
-        counts = np.bincount(rows.ids(all_stamps), minlength=rows.count)
-        require((counts == 1).all(), "an epoch does not hold each row once")
+        results.append((stamps, middle.clone()))
+    for stamps, batch in results:
+        rows.check_epoch(stamps, rows.count)
         rows.check(batch)
     return Timing(rates, max(cores), f"{ours.note}; whole epochs from creation")
 
@@ -143,7 +145,7 @@ def large_rows(arena: Arena, label: str, batch_size: int) -> None:
     comparison.add(CEILING, "ceiling", sample_ceiling)
     comparison.add(DATALOADER, "alternative", time_dataloader, machine, rows)
     comparison.target(0.95, CEILING)
-    comparison.target(1, DATALOADER, headline=True)
+    comparison.target(1, DATALOADER)
     comparison.target_cores(1)
 
 
@@ -154,7 +156,7 @@ def small_rows(arena: Arena) -> None:
     exact.add(DATALOADER, "alternative", time_dataloader, machine, rows)
     exact.add("random reads of the disk", "ceiling", ceiling, machine, rows, "full")
     exact.add(OURS, OURS, time_epochs, machine, rows, 2, {})
-    exact.target(4, DATALOADER, headline=True)
+    exact.target(4, DATALOADER)
 
     options: dict[str, Any] = {"shuffle": "block"}
     if machine.scale < 1:
@@ -164,7 +166,7 @@ def small_rows(arena: Arena) -> None:
     block.add(CEILING, "ceiling", ceiling, machine, rows, "none")
     block.add(OURS, OURS, time_epochs, machine, rows, 3, options)
     block.enter(exact.contenders[DATALOADER])
-    block.target(30, DATALOADER, headline=True)
+    block.target(30, DATALOADER)
 
 
 CASES = [

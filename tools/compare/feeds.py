@@ -1,14 +1,17 @@
 """Endless streams of shuffled batches on the device: stloader's, and the alternatives'."""
 
 import collections
+import contextlib
 import functools
 import gc
 import itertools
+import math
 import mmap
 import os
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -28,12 +31,17 @@ INDEX_SELECT = "index_select"
 CUPY = "CuPy on pinned memory"
 
 
+def wait_until_resident(loader: stloader.Loader) -> None:
+    while (stats := loader.stats())["resident_filled"] < stats["resident_bytes"]:
+        time.sleep(0.005)
+
+
 class Ours:
     """stloader with its defaults, unless `options` say otherwise."""
 
-    def __init__(self, machine: Machine, array: stloader.Array, batch_size: int, **options: Any):
+    def __init__(self, machine: Machine, fields: Any, batch_size: int, **options: Any):
         options = {"shuffle": True, "repeat": True, "drop_last": True, **options}
-        self.loader = stloader.Loader(array, batch_size, device=machine.device, **options)
+        self.loader = stloader.Loader(fields, batch_size, device=machine.device, **options)
         self.note = ""
 
     def batches(self) -> Batches:
@@ -42,9 +50,7 @@ class Ours:
             for first in itertools.islice(batches, 1):
                 stats = self.loader.stats()
                 self.note = f"io: {stats['io']}, strategy: {stats['strategy']}"
-                while stats["resident_filled"] < stats["resident_bytes"]:
-                    time.sleep(0.005)
-                    stats = self.loader.stats()
+                wait_until_resident(self.loader)
                 yield first
             yield from batches
 
@@ -54,18 +60,77 @@ class Ours:
         return timing
 
 
-def upload(machine: Machine, batches: Iterable[torch.Tensor]) -> Batches:
-    """Copies pinned batches on a stream of their own, beside whatever the consumer runs."""
+def beside(machine: Machine, fetch: Callable[[Any], Any], items: Iterable[Any]) -> Batches:
+    """Runs `fetch` on a stream of its own, beside whatever the consumer has queued.
+
+    `fetch` returns a tensor on the device, or a list of them.
+    """
     if not machine.gpu:
-        yield from batches
+        yield from map(fetch, items)
         return
     side, consumer = torch.cuda.Stream(), torch.cuda.current_stream()
-    for pinned in batches:
+    for item in items:
         with torch.cuda.stream(side):
-            batch = pinned.to("cuda", non_blocking=True)
+            batch = fetch(item)
         consumer.wait_stream(side)
-        batch.record_stream(consumer)
+        for tensor in batch if isinstance(batch, list) else [batch]:
+            tensor.record_stream(consumer)
         yield batch
+
+
+def upload(machine: Machine, batches: Iterable[Any]) -> Batches:
+    """Copies pinned tensors, or lists of them, to the device."""
+
+    def copy(batch: Any) -> Any:
+        if isinstance(batch, torch.Tensor):
+            return batch.to(machine.device, non_blocking=True)
+        return [copy(tensor) for tensor in batch]
+
+    return beside(machine, copy, batches)
+
+
+def epochs(loader: Iterable[Any]) -> Batches:
+    while True:
+        yield from loader
+
+
+def on_threads(fetch: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Batches:
+    """`map`, in order, on a pool of threads that works ahead of the consumer."""
+    pending: collections.deque[Future[Any]] = collections.deque()
+    with contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(threads)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        for item in items:
+            pending.append(pool.submit(fetch, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def prepare_to_fork() -> None:
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    gc.freeze()  # a worker that collected inherited CUDA objects would abort
+
+
+def on_workers(machine: Machine, batches: Dataset[Any], workers: int) -> Batches:
+    """Uploads `batches[0]`, `batches[1]`, ..., which a DataLoader's processes make."""
+    prepare_to_fork()
+    loader = DataLoader(
+        batches,
+        batch_size=None,
+        sampler=itertools.count(),
+        num_workers=workers,
+        pin_memory=machine.gpu,
+        multiprocessing_context="fork",
+    )
+    return upload(machine, loader)
+
+
+def shared_tensor(*shape: int, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+    """In memory that a worker can hand to its parent with no copy."""
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype).set_(storage).view(shape)
 
 
 class Fetcher(Dataset[torch.Tensor]):
@@ -79,8 +144,7 @@ class Fetcher(Dataset[torch.Tensor]):
 
     def __getitem__(self, number: int) -> torch.Tensor:
         ids, size = self.order[number % len(self.order)], self.rows.row_bytes
-        storage = torch.UntypedStorage._new_shared(self.rows.batch_bytes)
-        batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(len(ids), size)
+        batch = shared_tensor(len(ids), size)
         if self.source == "pread":
             descriptor = self.rows.descriptor
             for row, offset in zip(batch.numpy(), (ids * size).tolist(), strict=True):
@@ -98,17 +162,7 @@ def dataloader(
     machine: Machine, rows: Rows, source: str, workers: int, unmap_batches: int = 0
 ) -> Batches:
     """Mapped pages cannot be evicted, so the workers drop theirs after every `unmap_batches`."""
-    warnings.filterwarnings("ignore", "This DataLoader will create")
-    gc.freeze()  # a worker that collected inherited CUDA objects would abort
-    loader = DataLoader(
-        Fetcher(rows, source, -(-unmap_batches // workers)),
-        batch_size=None,
-        sampler=itertools.count(),
-        num_workers=workers,
-        pin_memory=machine.gpu,
-        multiprocessing_context="fork",
-    )
-    return upload(machine, loader)
+    return on_workers(machine, Fetcher(rows, source, -(-unmap_batches // workers)), workers)
 
 
 def best_dataloader(measure: Callable[..., Timing], workers: int, seconds: float) -> Timing:
@@ -119,7 +173,8 @@ def best_dataloader(measure: Callable[..., Timing], workers: int, seconds: float
     return tuner.finish(functools.partial(measure, seconds=seconds, laps=3))
 
 
-def memmap_loop(machine: Machine, rows: Rows) -> Batches:
+def take_from_memmap(machine: Machine, rows: Rows) -> Callable[[np.ndarray], torch.Tensor]:
+    """A function from ids to a pinned batch. It does not hold the GIL while it copies."""
     _, array = rows.map()
     array[:, :: mmap.PAGESIZE].max()  # takes the page faults before the clock starts
 
@@ -128,7 +183,11 @@ def memmap_loop(machine: Machine, rows: Rows) -> Batches:
         np.take(array, ids, axis=0, out=batch.numpy(), mode="clip")
         return batch
 
-    return upload(machine, map(fetch, itertools.cycle(rows.order)))
+    return fetch
+
+
+def memmap_loop(machine: Machine, rows: Rows) -> Batches:
+    return upload(machine, map(take_from_memmap(machine, rows), itertools.cycle(rows.order)))
 
 
 def load_pinned(machine: Machine, rows: Rows) -> torch.Tensor:

@@ -62,6 +62,10 @@ class Machine:
         memory = cupy.cuda.UnownedMemory(address, host.nbytes, pinned, torch.cuda.current_device())
         return cupy, cupy.ndarray(host.shape, host.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
+    def on_device(self, pinned: torch.Tensor) -> torch.Tensor:
+        """The same memory as a tensor of the device, whose kernels then reach it over the link."""
+        return torch.from_dlpack(self.in_place(pinned)[1])
+
     def describe(self) -> dict[str, Any]:
         if self.gpu and not torch.cuda.is_available():
             raise RuntimeError("PyTorch sees no GPU; --device cpu rehearses without one")

@@ -51,7 +51,7 @@ def shuffled(arena: Arena, label: str) -> None:
     add(MEMMAP_LOOP, "alternative", lambda: clock(feeds.memmap_loop(machine, rows)))
     add(INDEX_SELECT, "alternative", time_feed, feeds.index_select)
     add(CUPY, "alternative", time_feed, feeds.cupy_in_place)
-    comparison.target(10, DATALOADER, MEMMAP_LOOP, headline=True)
+    comparison.target(10, DATALOADER, MEMMAP_LOOP)
     comparison.target(2, INDEX_SELECT)
     comparison.target(0.85, LINK)
     comparison.target(1, *comparison.alternatives())

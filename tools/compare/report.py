@@ -10,12 +10,18 @@ def comparisons(results: Record) -> list[Record]:
     return [each for case in results["cases"] for each in case["comparisons"]]
 
 
-def failures(results: Record) -> list[str]:
-    found = [f"{case['name']}: {case['error']}" for case in results["cases"] if case["error"]]
+def reasons(results: Record, key: str) -> list[str]:
+    """The cases and contenders that have an "error", or that were "skipped", and why."""
+    found = [f"{case['name']}: {case[key]}" for case in results["cases"] if case[key]]
     for comparison in comparisons(results):
-        failed = [each for each in comparison["contenders"] if each["error"]]
-        found += [f"{comparison['name']}, {each['name']}: {each['error']}" for each in failed]
+        marked = [each for each in comparison["contenders"] if each[key]]
+        found += [f"{comparison['name']}, {each['name']}: {each[key]}" for each in marked]
     return found
+
+
+def omissions(results: Record) -> list[str]:
+    kinds = {"skipped": "Skipped", "error": "Failed"}
+    return [f"{word}: {line}" for key, word in kinds.items() for line in reasons(results, key)]
 
 
 def setting(results: Record) -> str:
@@ -30,17 +36,28 @@ def setting(results: Record) -> str:
     )
 
 
+def remarks(contender: Record) -> str:
+    parts = [contender["note"]]
+    if contender["memory_bytes"] is not None:
+        parts.append(f"holds {contender['memory_bytes'] / 2**20:,.0f} MiB")
+    if contender["convert_seconds"] is not None:
+        parts.append(f"converted in {contender['convert_seconds']:.1f} s")
+    return "; ".join(filter(None, parts))
+
+
 def figures(contender: Record, comparison: Record) -> list[str]:
     """GB/s, their range, milliseconds a batch, cores and a note."""
     if contender["error"]:
         return ["failed", "", "", "", contender["error"]]
+    if contender["skipped"]:
+        return ["skipped", "", "", "", contender["skipped"]]
     rate, rates, cores = contender["bytes_per_s"], contender["rates"], contender["cpu_cores"]
     return [
         f"{rate / 1e9:.3g}",
         f"{min(rates) / 1e9:.3g} to {max(rates) / 1e9:.3g}" if len(rates) > 1 else "",
         f"{comparison['batch_bytes'] / rate * 1e3:.3g}",
         "" if cores is None else f"{cores:.1f}",
-        contender["note"],
+        remarks(contender),
     ]
 
 
@@ -70,7 +87,7 @@ def summary(results: Record) -> str:
     counts = ", ".join(f"{verdicts.count(met)} {word}" for met, word in VERDICTS.items())
     seconds = sum(case["seconds"] for case in results["cases"])
     lines = [f"Targets: {counts}. The cases took {seconds:.0f} s."]
-    return "\n".join(lines + [f"Failed: {failure}" for failure in failures(results)])
+    return "\n".join(lines + omissions(results))
 
 
 def escape(text: str) -> str:
@@ -95,6 +112,6 @@ def markdown(results: Record) -> str:
         escape(setting(results)),
         table(["Case", "stloader's", "Measured", "Target", "Verdict"], targets),
         table(heading, contenders),
-        *(f"Failed: {escape(failure)}" for failure in failures(results)),
+        *map(escape, omissions(results)),
     ]
     return "\n\n".join(parts)

@@ -1,6 +1,7 @@
 """Runs contenders, and keeps their figures and the targets that these decide."""
 
 import contextlib
+import importlib.util
 import signal
 import statistics
 import traceback
@@ -16,6 +17,16 @@ OURS = "stloader"
 
 class WrongResult(Exception):
     pass
+
+
+class Skipped(Exception):
+    """A case or a contender cannot run on this machine. That is reported, and is no failure."""
+
+
+def need(*packages: str) -> None:
+    for package in packages:
+        if not importlib.util.find_spec(package):
+            raise Skipped(f"{package} is not installed")
 
 
 def require(holds: object, otherwise: str) -> None:
@@ -50,6 +61,8 @@ class Timing:
     cpu_cores: float | None = None
     note: str = ""
     trials: dict[str, float | str] = field(default_factory=dict)
+    memory_bytes: int | None = None
+    convert_seconds: float | None = None
 
     @property
     def median(self) -> float:
@@ -79,12 +92,15 @@ class Comparison:
         arena.send(("comparisons", {"name": name, "title": title, "batch_bytes": batch_bytes}))
 
     def add(self, name: str, role: str, measure: Callable[..., Timing], *arguments: Any) -> None:
-        """`role` is "stloader", "alternative" or "ceiling"."""
-        record: Record = {"name": name, "role": role, "bytes_per_s": None, "error": None}
+        """`role` is "stloader", "alternative", "ceiling", or "limit" for a job's disk or link."""
+        record: Record = {"name": name, "role": role}
+        record |= dict.fromkeys(["bytes_per_s", "error", "skipped"])
         try:
             with time_limit(self.arena.contender_seconds):
                 timing = measure(*arguments)
             record.update(vars(timing), bytes_per_s=timing.median)
+        except Skipped as reason:
+            record["skipped"] = str(reason)
         except Exception as error:
             record["error"] = explain(error)
         self.enter(record)
@@ -93,25 +109,31 @@ class Comparison:
         self.contenders[record["name"]] = record
         self.arena.send(("contenders", record))
 
-    def alternatives(self) -> list[str]:
-        return [name for name, each in self.contenders.items() if each["role"] == "alternative"]
+    def names(self, *roles: str) -> list[str]:
+        """The contenders in these roles, but for those that were skipped."""
+        entries = self.contenders.items()
+        return [name for name, each in entries if each["role"] in roles and not each["skipped"]]
 
-    def target(self, goal: float, *rivals: str, headline: bool = False) -> None:
-        """stloader over the best of `rivals`: undecided if any of them has no figure."""
-        rates = {name: self.contenders[name]["bytes_per_s"] for name in (OURS, *rivals)}
-        best, value = rivals[0], None
+    def alternatives(self) -> list[str]:
+        return self.names("alternative")
+
+    def target(self, goal: float, *rivals: str, pick: Callable[..., str] = max) -> None:
+        """stloader's best way over the best of `rivals`, or with `pick=min` over the slowest.
+
+        It is undecided if any of them has no figure.
+        """
+        ours = self.names(OURS)
+        rates = {name: self.contenders[name]["bytes_per_s"] for name in (*ours, *rivals)}
+        rival, value = rivals[0], None
         if None not in rates.values():
-            best = max(rivals, key=rates.__getitem__)
-            value = rates[OURS] / rates[best]
-        self._decide("ratio", best, value, goal, value is not None and value >= goal, headline)
+            rival = pick(rivals, key=rates.__getitem__)
+            value = max(rates[name] for name in ours) / rates[rival]
+        self._decide("ratio", rival, value, goal, value is not None and value >= goal)
 
     def target_cores(self, most: float) -> None:
         value = self.contenders[OURS].get("cpu_cores")
-        self._decide("cpu_cores", None, value, most, value is not None and value <= most, False)
+        self._decide("cpu_cores", None, value, most, value is not None and value <= most)
 
-    def _decide(
-        self, kind: str, rival: str | None, value: Any, goal: float, met: bool, headline: bool
-    ) -> None:
+    def _decide(self, kind: str, rival: str | None, value: Any, goal: float, met: bool) -> None:
         record = {"kind": kind, "against": rival, "value": value, "goal": goal}
-        verdict = {"met": None if value is None else met, "headline": headline}
-        self.arena.send(("targets", record | verdict))
+        self.arena.send(("targets", record | {"met": None if value is None else met}))

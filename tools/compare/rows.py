@@ -88,6 +88,11 @@ class Rows:
         require(not rest.any() and ids.min() >= 0 and ids.max() < self.count, "a row is no row")
         return ids
 
+    def check_epoch(self, stamps: list[torch.Tensor], count: int) -> None:
+        """`stamps` are the first eight bytes of an epoch's rows, batch by batch."""
+        ids = np.sort(self.ids(torch.cat(stamps)))
+        require(np.array_equal(ids, np.arange(count)), "an epoch does not hold each row once")
+
     def check(self, batch: torch.Tensor) -> None:
         """Every row's id, and the bytes of up to 512 rows from all over the batch."""
         expected = (torch.uint8, (self.batch_size, self.row_bytes))

@@ -20,11 +20,12 @@ from pathlib import Path
 
 import torch
 
-from . import cold, ram, report, tables, tokens, training
+from . import cold, jobs, peers, ram, report, tables, tokens, training
 from .machine import CORES, Machine
-from .results import Arena, Case, Record, explain
+from .results import Arena, Case, Record, Skipped, explain
 
-CASES = [*tables.CASES, *ram.CASES, *tokens.CASES, *training.CASES, *cold.CASES]
+GROUPS = tables, ram, tokens, training, cold, jobs, peers
+CASES = [case for group in GROUPS for case in group.CASES]
 
 
 def child(case: Case, machine: Machine, seconds: float, pipe: Connection) -> None:
@@ -37,6 +38,8 @@ def child(case: Case, machine: Machine, seconds: float, pipe: Connection) -> Non
     error = None
     try:
         case.run(Arena(machine, seconds / 2, pipe.send))
+    except Skipped as reason:
+        pipe.send(("skipped", {"skipped": str(reason)}))
     except Exception as caught:
         error = explain(caught)
     pipe.send(("end", {"error": error}))
@@ -71,21 +74,33 @@ def supervise(
         process.join(20)
 
 
-def run_case(case: Case, machine: Machine, seconds: float) -> Record:
+def run_case(
+    case: Case, machine: Machine, seconds: float, cases: list[Record], save: Callable[[], None]
+) -> None:
+    """Adds the case's record to `cases`, and saves after each result."""
     comparisons: list[Record] = []
+    outcome = {"name": case.name, "seconds": 0, "error": "interrupted", "skipped": None}
+    outcome["comparisons"] = comparisons
+    cases.append(outcome)
 
     def receive(kind: str, record: Record) -> None:
+        if kind == "skipped":
+            outcome.update(record)
+            return
         if kind == "comparisons":
             comparisons.append(record | {"contenders": [], "targets": []})
         else:
             comparisons[-1][kind].append(record)
+        save()
         print(report.progress(kind, record, comparisons[-1]), flush=True)
 
     start = time.monotonic()
     error = supervise(case, machine, seconds, receive)
     spent = time.monotonic() - start
-    print(f"[{case.name}: {error or 'done'}, after {spent:.1f} s]\n", flush=True)
-    return {"name": case.name, "seconds": spent, "error": error, "comparisons": comparisons}
+    outcome.update(seconds=spent, error=error)
+    save()
+    ending = error or outcome["skipped"] or "done"
+    print(f"[{case.name}: {ending}, after {spent:.1f} s]\n", flush=True)
 
 
 def describe(machine: Machine) -> Record:
@@ -128,9 +143,6 @@ def run(options: argparse.Namespace, build: Path) -> int:
         save()
         print(report.setting(results), end="\n\n", flush=True)
         for case, limit in zip(cases, limits, strict=True):
-            results["cases"].append(
-                run_case(case, machine, min(limit, deadline - time.monotonic()))
-            )
-            save()
+            run_case(case, machine, min(limit, deadline - time.monotonic()), results["cases"], save)
     print(report.summary(results), flush=True)
-    return 1 if report.failures(results) else 0
+    return 1 if report.reasons(results, "error") else 0

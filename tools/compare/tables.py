@@ -237,11 +237,11 @@ def million_rows(arena: Arena) -> None:
         comparison = contest(arena, job, "table", f"Table {{}}, {many:,} x 512 B")
         comparison.target(goal, LINK)
         if kind is Gather:
-            comparison.target(1, SPEEDTORCH, headline=True)
+            comparison.target(1, SPEEDTORCH)
     for kind in Gather, Scatter:
         job = kind(machine, table, host, few)
         comparison = contest(arena, job, "table-few", f"Table {{}}, {few:,} x 512 B")
-        comparison.target(1.5, SPEEDTORCH, headline=True)
+        comparison.target(1.5, SPEEDTORCH)
 
 
 def large_table(arena: Arena, row_bytes: int) -> None:
@@ -251,7 +251,7 @@ def large_table(arena: Arena, row_bytes: int) -> None:
     for kind in Gather, Scatter:
         job = kind(machine, table, host, machine.scaled(BATCH_BYTES // row_bytes, 32))
         comparison = contest(arena, job, f"large-table-{row_bytes}", title)
-        comparison.target(1.25, *comparison.alternatives(), headline=True)
+        comparison.target(1.25, *comparison.alternatives())
 
 
 CASES = [

@@ -13,8 +13,8 @@ import torch
 from .machine import Machine
 from .results import Timing, explain
 
-Batches = Generator[torch.Tensor, None, None]
-Check = Callable[[torch.Tensor], None]
+Batches = Generator[Any, None, None]
+Check = Callable[[Any], None]
 
 
 def cpu_seconds() -> float:
@@ -23,21 +23,42 @@ def cpu_seconds() -> float:
     for worker in multiprocessing.active_children():
         fields = Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()
         ticks += int(fields[11]) + int(fields[12])
-    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+    ended = os.times().children_user + os.times().children_system
+    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK") + ended
+
+
+def held_bytes() -> int:
+    """The memory of this process and its workers, without the page cache."""
+    total = 0
+    for pid in os.getpid(), *(worker.pid for worker in multiprocessing.active_children()):
+        for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines():
+            if line.startswith(("Pss_Anon:", "Pss_Shmem:")):
+                total += 1024 * int(line.split()[1])
+    return total
 
 
 def time_batches(
-    machine: Machine, batches: Batches, check: Check, seconds: float, laps: int = 3, group: int = 1
+    machine: Machine,
+    batches: Batches,
+    check: Check,
+    seconds: float,
+    laps: int = 3,
+    group: int = 1,
+    size: int | None = None,
+    memory_before: int | None = None,
 ) -> Timing:
     """Times an endless stream in its steady state, and checks each lap's last batch.
 
     A lead-in uses up what was read ahead, and any credit that a rate-limited disk has saved. The
     laps follow it with no pause in which to gain more. They hold whole groups of batches, since
     workers deliver in bursts of one batch each.
+
+    A batch counts as `size` bytes, if that is given. With `memory_before`, a reading of
+    `held_bytes`, the result also says how much more is held while the stream runs.
     """
     seconds *= machine.duration
 
-    def take(deadline: float) -> tuple[int, torch.Tensor]:
+    def take(deadline: float) -> tuple[int, Any]:
         count = 0
         while True:
             batch = next(batches)
@@ -55,13 +76,14 @@ def time_batches(
         for _ in range(laps):
             count, batch = take(start + seconds)
             end = time.perf_counter()
-            rates.append(count * batch.nbytes / (end - start))
+            rates.append(count * (size or batch.nbytes) / (end - start))
             kept.append(batch)
             start = end
         cores = (cpu_seconds() - cpu_start) / (start - first)
+        memory = None if memory_before is None else max(held_bytes() - memory_before, 0)
     for batch in kept:
         check(batch)
-    return Timing(rates, cores)
+    return Timing(rates, cores, memory_bytes=memory)
 
 
 def time_calls(machine: Machine, call: Callable[[int], Any], size: int, laps: int = 5) -> Timing:
@@ -69,7 +91,7 @@ def time_calls(machine: Machine, call: Callable[[int], Any], size: int, laps: in
     for count in range(2):
         call(count)
         machine.synchronize()
-    rates = []
+    rates, begun, cpu_start = [], time.perf_counter(), time.process_time()
     for _ in range(laps):
         first, start, elapsed = count, time.perf_counter(), 0.0
         while elapsed < 0.03 * machine.duration:
@@ -78,7 +100,7 @@ def time_calls(machine: Machine, call: Callable[[int], Any], size: int, laps: in
             machine.synchronize()
             elapsed = time.perf_counter() - start
         rates.append((count - first) * size / elapsed)
-    return Timing(rates)
+    return Timing(rates, (time.process_time() - cpu_start) / (time.perf_counter() - begun))
 
 
 def time_copy(machine: Machine, size: int, to_device: bool) -> Timing:

@@ -61,7 +61,7 @@ def compare_shape(arena: Arena, batch_size: int, length: int) -> None:
         "alternative",
         lambda: clock(widened_on_device(machine, rows)),
     )
-    comparison.target(10, STACK_LOOP, headline=True)
+    comparison.target(10, STACK_LOOP)
     comparison.target(1, *comparison.alternatives())
 
 

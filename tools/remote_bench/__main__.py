@@ -134,7 +134,7 @@ def measure_peer(name, server, options, paths):
     if not peer.is_installed():
         print(f"{name} is not installed")
         return
-    peer.write(paths, server.folder / "bucket" / name)
+    peer.write(peers.items_of(paths), server.folder / "bucket" / name)
     for settings in peer.SETTINGS:
         with tempfile.TemporaryDirectory(dir=options.folder) as cache:
             start = time.perf_counter()

@@ -5,6 +5,7 @@ is much faster for them than single rows, and a coarser shuffle than stloader's.
 """
 
 import importlib.util
+import itertools
 
 import numpy as np
 
@@ -12,7 +13,7 @@ ITEM_ROWS = 256
 CHUNK_BYTES = 16 << 20
 
 
-def _items(paths):
+def items_of(paths):
     for path in paths:
         rows = np.load(path)
         yield from np.split(rows, len(rows) // ITEM_ROWS)
@@ -29,12 +30,12 @@ class Litdata:
         return importlib.util.find_spec("litdata")
 
     @staticmethod
-    def write(paths, folder):
+    def write(items, folder, chunk_bytes=CHUNK_BYTES):
         from litdata.streaming import Cache
 
         folder.mkdir()
-        cache = Cache(str(folder), chunk_bytes=CHUNK_BYTES)
-        for index, item in enumerate(_items(paths)):
+        cache = Cache(str(folder), chunk_bytes=chunk_bytes)
+        for index, item in enumerate(items):
             cache[index] = item
         cache.done()
         cache.merge()
@@ -68,13 +69,13 @@ class Mosaic:
         return importlib.util.find_spec("streaming")
 
     @staticmethod
-    def write(paths, folder):
+    def write(items, folder, chunk_bytes=CHUNK_BYTES):
         from streaming import MDSWriter
 
-        shape = next(_items(paths)).shape
-        columns = {"rows": f"ndarray:int32:{shape[0]},{shape[1]}"}
-        with MDSWriter(out=str(folder), columns=columns, size_limit=CHUNK_BYTES) as writer:
-            for item in _items(paths):
+        first = next(items)
+        columns = {"rows": f"ndarray:{first.dtype}:{first.shape[0]},{first.shape[1]}"}
+        with MDSWriter(out=str(folder), columns=columns, size_limit=chunk_bytes) as writer:
+            for item in itertools.chain([first], items):
                 writer.write({"rows": item})
 
     @staticmethod
