@@ -4,6 +4,7 @@
 Nothing here depends on how fast the machine is.
 """
 
+import importlib.util
 import json
 import os
 import statistics
@@ -18,6 +19,7 @@ tap.need_for_all(lambda: tap.need("torch"))
 
 TOOL = tap.ROOT / "tools" / "compare"
 RESULTS = tap.path("results.json")
+JOBS = tap.path("jobs.json")
 TINY = ["--device", "cpu", "--scale", "0.004", "--duration", "0.01", "--case-limit", "250"]
 
 # Runs the tool on a package that is faulty in another way in each of several cases.
@@ -74,13 +76,50 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def compare(*args, faulty=False, **environment):
+# Changes something that each job checks, and hides one alternative's package.
+FAULTY_JOBS = """
+import runpy, sys
+import stloader, stloader.torch
+
+honest_iter, honest_gather = stloader.Loader.__iter__, stloader.Table.gather
+
+def faulty_iter(loader):
+    for batch in honest_iter(loader):
+        first = batch[0] if isinstance(batch, list) else batch
+        if first.shape[1:] == (3, 224, 224):
+            first[0] = 0
+        else:
+            first[0].view(-1)[1::2] += 1
+        yield batch
+
+stloader.Loader.__iter__ = faulty_iter
+stloader.Table.gather = lambda table, ids, **options: honest_gather(table, ids.flip(0), **options)
+stloader.torch.HostOptimizer.step = lambda optimizer: None
+sys.modules["tensorstore"] = sys.modules["webdataset"] = None
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+# The packages without which a case is skipped.
+NEEDS = {
+    "job-resnet": "torchvision",
+    "job-gpt": "pyarrow",
+    "job-weather": "zarr",
+    "peer-torchdata": "torchdata",
+    "peer-spdl": "spdl",
+    "peer-litdata": "litdata",
+    "peer-mosaic": "streaming",
+    "peer-webdataset": "webdataset",
+}
+
+
+def compare(*args, faulty=None, **environment):
     """Returns the exit status and the results, and asserts that no file is left."""
     with tempfile.TemporaryDirectory(dir=tap.BUILD) as folder:
         kind = subprocess.check_output(["stat", "-f", "-c", "%T", folder], text=True)
         if kind.strip() in ("tmpfs", "ramfs"):
             raise tap.Missing("disk", "the build folder is in memory")
-        prefix = ["-c", FAULTY] if faulty else []
+        prefix = ["-c", faulty] if faulty else []
         run = subprocess.run(
             [sys.executable, "-B", *prefix, TOOL, *TINY, "--json", RESULTS, "--dir", folder, *args],
             env={
@@ -96,7 +135,7 @@ def compare(*args, faulty=False, **environment):
             check=False,
         )
         # The reports of faults that were asked for would read as real ones.
-        if run.returncode != int(faulty):
+        if run.returncode != bool(faulty):
             tap.note(run.stdout)
         tap.equal(os.listdir(folder), [])
     return run.returncode, json.loads(RESULTS.read_text())
@@ -106,22 +145,38 @@ def comparisons(results):
     return {each["name"]: each for case in results["cases"] for each in case["comparisons"]}
 
 
-@tap.test("every case runs, and its targets follow from its laps")
+def rates_of(comparison, *roles):
+    ran = [each for each in comparison["contenders"] if not each["skipped"]]
+    chosen = [each for each in ran if not roles or each["role"] in roles]
+    return {each["name"]: statistics.median(each["rates"]) for each in chosen}
+
+
+def check_targets(comparison):
+    rates, ours = rates_of(comparison), max(rates_of(comparison, "stloader").values())
+    assert comparison["targets"] and min(rates.values()) > 0
+    for target in comparison["targets"]:
+        if target["kind"] == "ratio":
+            ratio = ours / rates[target["against"]]
+            tap.equal((target["value"], target["met"]), (ratio, ratio >= target["goal"]))
+
+
+def check_skips(results, *others):
+    missing = {name for name, package in NEEDS.items() if not importlib.util.find_spec(package)}
+    for case in results["cases"]:
+        skips = case["name"] in {*missing, *others}
+        tap.equal((bool(case["skipped"]), bool(case["comparisons"])), (skips, not skips))
+
+
+@tap.test("every case of the loader alone runs, and its targets follow from its laps")
 def _():
-    status, results = compare()
+    status, results = compare("*table*", "ram-*", "tokens", "resnet", "cold-*")
     tap.equal((status, len(results["cases"]), len(comparisons(results))), (0, 11, 18))
     for comparison in comparisons(results).values():
-        rates = {
-            each["name"]: statistics.median(each["rates"]) for each in comparison["contenders"]
-        }
-        assert comparison["targets"] and len(rates) >= 3 and min(rates.values()) > 0
-        for target in comparison["targets"]:
-            if target["kind"] == "ratio":
-                ratio = rates["stloader"] / rates[target["against"]]
-                tap.equal((target["value"], target["met"]), (ratio, ratio >= target["goal"]))
+        assert len(rates_of(comparison)) >= 3
+        check_targets(comparison)
 
 
-@tap.test("the tables and the chart show those results")
+@tap.test("the tables show those results")
 def _():
     if not RESULTS.exists():
         raise tap.Missing("disk", "there are no results")
@@ -129,18 +184,74 @@ def _():
     lines = support.run([sys.executable, "-B", TOOL, "--markdown", RESULTS]).stdout.splitlines()
     rows = sum(len(each["contenders"]) + len(each["targets"]) for each in found)
     tap.equal(sum(line.startswith("|") for line in lines), rows + 4)
-    svg = support.run([sys.executable, TOOL.with_name("compare_chart.py"), RESULTS]).stdout
-    words = list(ET.fromstring(svg).itertext())
     for comparison in found:
         assert sum(line.startswith(f"| {comparison['title']} |") for line in lines) == 2
-        for target in comparison["targets"]:
-            if target["headline"]:
-                assert comparison["title"] in words and f"{target['value']:.3g}x" in words
+
+
+@tap.test("each job is held to the lowest of its limits, and to the fastest alternative")
+def _():
+    status, results = compare("job-*")
+    JOBS.write_text(json.dumps(results))
+    tap.equal((status, len(results["cases"])), (0, 6))
+    check_skips(results)
+    for job in comparisons(results).values():
+        check_targets(job)
+        limits, alternatives = rates_of(job, "ceiling", "limit"), rates_of(job, "alternative")
+        rivals = [min(limits, key=limits.get), max(alternatives, key=alternatives.get)]
+        tap.equal((len(limits), [target["against"] for target in job["targets"]]), (2, rivals))
+
+
+@tap.test("the chart has a bar for each side of each job, as long as its share")
+def _():
+    if not JOBS.exists():
+        raise tap.Missing("disk", "there are no results")
+    svg = support.run([sys.executable, TOOL.with_name("compare_chart.py"), JOBS]).stdout
+    chart, shares = ET.fromstring(svg), []
+    for job in comparisons(json.loads(JOBS.read_text())).values():
+        assert job["title"] in chart.itertext()
+        (on_gpu,) = rates_of(job, "ceiling").values()
+        shares += [
+            max(rates_of(job, side).values()) / on_gpu for side in ("stloader", "alternative")
+        ]
+    widths = [float(each.get("width")) for each in chart if each.get("height") == "18"]
+    labels = [words for words in chart.itertext() if words.endswith("%")]
+    tap.equal(labels[-len(shares) :], [f"{share:.0%}" for share in shares])
+    for width, share in zip(widths, shares, strict=True):
+        assert abs(width - max(widths) * share / max(shares)) < 0.2
+
+
+@tap.test("each job finds wrong batches, and a missing package is no failure")
+def _():
+    status, results = compare("job-*", "peer-webdataset", faulty=FAULTY_JOBS)
+    tap.equal((status, results["cases"][-1]["skipped"]), (1, "webdataset is not installed"))
+    expected = {
+        "job-resnet": "an image is black",
+        "job-gpt": "a document is not whole",
+        "job-autoencoder": "WrongResult",
+        "job-graph": "another's features",
+        "job-dlrm": "moved the rows wrongly",
+        "job-weather": "differs from zarr's",
+    }
+    for name, job in comparisons(results).items():
+        (failed,) = [each for each in job["contenders"] if each["error"]]
+        assert failed["role"] == "stloader" and expected[name] in failed["error"]
+        tap.equal([target["met"] for target in job["targets"]], [None, None])
+
+
+@tap.test("each peer that is installed runs cold and warm, and the others are skipped")
+def _():
+    status, results = compare("peer-*")
+    tap.equal((status, len(results["cases"])), (0, 6))
+    check_skips(results, "peer-speedtorch")
+    for comparison in comparisons(results).values():
+        check_targets(comparison)
+        for each in comparison["contenders"]:
+            assert each["cpu_cores"] > 0 and each["memory_bytes"] >= 0
 
 
 @tap.test("wrong results and a crash are reported, and stop nothing else")
 def _():
-    status, results = compare("ram-147k", "ram-4k", "tokens", "table", "cold-512", faulty=True)
+    status, results = compare("ram-147k", "ram-4k", "tokens", "table", "cold-512", faulty=FAULTY)
     tap.equal(status, 1)
     tap.equal([case["error"] for case in results["cases"]], ["ended with status -9"] + [None] * 4)
     found = comparisons(results)
@@ -166,14 +277,14 @@ def _():
 
 @tap.test("a case that hangs is stopped at its limit, and the next one starts")
 def _():
-    status, results = compare("tokens", "ram-4k", "--case-limit", "0.5", faulty=True, HANG="deaf")
+    status, results = compare("tokens", "ram-4k", "--case-limit", "0.5", faulty=FAULTY, HANG="deaf")
     errors = [case["error"] for case in results["cases"]]
     tap.equal((status, errors), (1, ["stopped at its limit of 0.5 s"] * 2))
 
 
 @tap.test("a contender that hangs is stopped, and the next one starts")
 def _():
-    status, results = compare("ram-4k", faulty=True, HANG="asleep")
+    status, results = compare("ram-4k", faulty=FAULTY, HANG="asleep")
     _, ours, following, *_ = comparisons(results)["ram-4k"]["contenders"]
     tap.equal((status, ours["error"]), (1, "TimeoutError: no result in 125 s"))
     tap.equal(following["name"], "DataLoader")

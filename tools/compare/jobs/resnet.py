@@ -1,7 +1,9 @@
 """ResNet-18 from a folder of JPEG files in the page cache, with random crops and flips."""
 
 import itertools
+import math
 import random
+import shutil
 import threading
 from pathlib import Path
 from typing import Any
@@ -22,19 +24,30 @@ PHOTOS, BATCH, SIDE, CLASSES = 24_576, 256, 224, 100
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+def random_resized_crop(image: torch.Tensor) -> torch.Tensor:
+    """Two kernels, and much less time in Python than torchvision's transform takes."""
+    _, height, width = image.shape
+    area, ratio = height * width * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
+    rows = min(math.ceil(math.sqrt(area / ratio)), height)
+    columns = min(math.ceil(math.sqrt(area * ratio)), width)
+    top, left = random.randint(0, height - rows), random.randint(0, width - columns)
+    crop = image[None, :, top : top + rows, left : left + columns].float()
+    return nn.functional.interpolate(crop, SIDE, mode="bilinear", antialias=True)
+
+
 def decoded_by_torchvision(machine: Machine, root: Path, batch_size: int, threads: int) -> Batches:
     """Threads read the files, and decode, crop and flip them on the device, through nvJPEG."""
     from torchvision import datasets, io
-    from torchvision.transforms import v2
 
     samples, local = datasets.ImageFolder(root).samples, threading.local()
-    augment = v2.Compose([v2.RandomResizedCrop(SIDE), v2.RandomHorizontalFlip()])
 
     def load() -> list[torch.Tensor]:
         paths, labels = zip(*random.sample(samples, batch_size), strict=True)
         files = [io.read_file(path) for path in paths]
         images = io.decode_jpeg(files, io.ImageReadMode.RGB, machine.device)
-        return [torch.stack([*map(augment, images)]), torch.tensor(labels, device=machine.device)]
+        crops = torch.cat([*map(random_resized_crop, images)]).round_().byte()
+        flips = torch.rand(batch_size, 1, 1, 1, device=machine.device) < 0.5
+        return [crops.flip(3).where(flips, crops), torch.tensor(labels, device=machine.device)]
 
     def load_on_own_stream(_: int) -> list[torch.Tensor]:
         if not machine.gpu:
@@ -102,3 +115,4 @@ def run(arena: Arena) -> None:
     name = "torchvision's decoder on the GPU"
     job.add(name, "alternative", job.tuned, "{} threads", on_device, (1,), (2,))
     job.decide()
+    shutil.rmtree(root)  # or writing it out would slow the next case's disk

@@ -5,6 +5,7 @@ decoded data, so every contender decompresses at every step.
 """
 
 import itertools
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +115,7 @@ def run(arena: Arena) -> None:
         pinned = feeds.on_threads(read, itertools.count(), threads)
         return job.time(feeds.upload(machine, pinned), threads, laps)
 
-    step = make_step(machine, loss_of, torch.optim.AdamW(model.parameters(), 1e-4, fused=True))
+    step = make_step(machine, loss_of, torch.optim.AdamW(model.parameters(), 1e-4))
     title, batch_bytes = "Convolutions on compressed Zarr", 4 * int(np.prod(samples.shape))
     job = Job(arena, "weather", title, batch_bytes, step, samples.check)
     job.add_on_device(samples[number].to(machine.device) for number in range(2))
@@ -125,3 +126,4 @@ def run(arena: Arena) -> None:
     # It comes last, since a process cannot fork once TensorStore has started its threads.
     job.add("TensorStore", "alternative", job.tuned, "{} batches at once", tensorstore, (1,), (3,))
     job.decide()
+    shutil.rmtree(path)

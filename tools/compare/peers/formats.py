@@ -40,6 +40,7 @@ def compare(
     contest = Contest(arena, peer)
     blocks, folder = contest.blocks, contest.machine.folder / peer
     contest.rows.warm()
+    os.sync()
     start = time.perf_counter()
     write(blocks.as_arrays(), folder, SHARD_BLOCKS * blocks.block_bytes)
     os.sync()
