@@ -20,7 +20,7 @@ pkgconfig_DATA = stloader.pc
 lib_LTLIBRARIES = libstloader.la
 libstloader_la_SOURCES =
 libstloader_la_LIBADD = libinternal.la
-libstloader_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/lib/stloader.map
+libstloader_la_LDFLAGS = -version-info 1:0:1 -Wl,--version-script=$(srcdir)/lib/stloader.map
 EXTRA_libstloader_la_DEPENDENCIES = lib/stloader.map
 
 noinst_LTLIBRARIES = libinternal.la
@@ -226,5 +226,6 @@ EXTRA_DIST = $(KERNEL_FILES) $(SCRIPT_TESTS) $(python_extension_sources) \
 	$(call source_files,tools/*/*/*.py) \
 	$(call source_files,t/released/*.json t/released/*.md t/released/*.npz) \
 	t/released/checkpoints t/released/data t/released/pickles t/released/tables \
+	build-aux/portable_wheel.py build-aux/prefer_bundled.c build-aux/wheel-tools.yml CHANGELOG.md \
 	LICENSE MANIFEST.in build-aux/embed.sh docs lib/stloader.map pyproject.toml run setup.py \
 	t/fuzz/remote.c t/fuzz/run t/fuzz/state.c t/fuzz/target.c t/fuzz/target.h t/lib/stall.c
