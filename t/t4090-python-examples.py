@@ -35,6 +35,14 @@ def _():
     assert last_number("examples/classify.py", images, labels) >= 0.95
 
 
+@tap.test("an image folder trains to the accuracy that torchvision's DataLoader gives")
+def _():
+    need_installed("PIL", "torchvision")
+    ours = last_number("examples/image_folder.py")
+    theirs = last_number("examples/image_folder.py", "--dataloader")
+    assert ours > 0.9 and abs(ours - theirs) < 0.05, (ours, theirs)
+
+
 @tap.test("the GPT nears its tokens' entropy, and cannot see its targets")
 def _():
     assert 0.6 < last_number("examples/gpt.py", "--context", 32, "--steps", 100) < 1.2

@@ -254,9 +254,8 @@ def _(device):
             with loader_on(device, fields, 16, with_index=True, **options) as loader:
                 for _epoch in range(2):
                     for (images, starts), ids in loader:
-                        ids = support.to_host(ids)
-                        same(images, expected[ids])
-                        tap.equal(starts.tolist(), [list(files[row][:2]) for row in ids])
+                        same(images, expected[ids.tolist()])
+                        tap.equal(starts.tolist(), [list(files[row][:2]) for row in ids.tolist()])
 
 
 @tap.test("what cannot be decoded is refused when it is made")

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Crops, resizes and flips must be torchvision's, and the random ones a function of the position."""
+"""Crops, resizes and flips must be torchvision's, and the random ones follow the position."""
 
 import itertools
 import pickle
@@ -349,7 +349,7 @@ def _():
         (lambda: base.random_resized_crop(4, ratio=(0, 1)), ["ratio"]),
         (lambda: base.resize(4, interpolation="bicubic"), ["interpolation"]),
         (lambda: base.astype("bool").resize(4), ["nearest"]),
-        (lambda: base[:, 0, 0].random_flip(), ["(6, 52)"]),
+        (base[:, 0, 0].random_flip, ["(6, 52)"]),
         (lambda: rows_of([b"x"]).resize(4), ["decode_image"]),
         (lambda: crops.reshape(18, 16), ["split or join"]),
         (lambda: crops.reshape(3, -1), ["split or join"]),

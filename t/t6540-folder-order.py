@@ -27,7 +27,8 @@ MAY_USE = {
     "gather": BASE | {"device", "array"},
     "image": BASE | {"device", "array", "gather"},
     "cache": BASE | {"device", "storage", "array", "sampler", "gather"},
-    "loader": BASE | {"device", "storage", "codec", "array", "sampler", "batch", "gather", "image", "cache"},
+    "loader": BASE
+    | {"device", "storage", "codec", "array", "sampler", "batch", "gather", "image", "cache"},
     "table": BASE | {"device", "array", "batch", "gather"},
 }
 # A table fills itself through a loader, as any program could.

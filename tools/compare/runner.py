@@ -20,11 +20,11 @@ from pathlib import Path
 
 import torch
 
-from . import cold, jobs, peers, ram, report, tables, tokens, training
+from . import cold, images, jobs, peers, ram, report, tables, tokens, training
 from .machine import CORES, Machine
 from .results import Arena, Case, Record, Skipped, explain
 
-GROUPS = tables, ram, tokens, training, cold, jobs, peers
+GROUPS = tables, ram, tokens, training, cold, images, jobs, peers
 CASES = [case for group in GROUPS for case in group.CASES]
 
 
