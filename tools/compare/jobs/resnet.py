@@ -64,7 +64,7 @@ def decoded_by_torchvision(machine: Machine, root: Path, batch_size: int, thread
 
 
 def run(arena: Arena) -> None:
-    need("torchvision")
+    need("torchvision", "sklearn")
     from .. import photos
 
     machine = arena.machine
