@@ -148,8 +148,8 @@ SCRIPT_TESTS += \
 	t/t4092-python-trainers.py t/t4093-docs.py \
 	t/t4050-python-lifetimes.py t/t4060-python-process.py t/t4070-python-torch.py \
 	t/t4080-python-frameworks.py t/t4085-python-driver.py t/t4090-python-examples.py \
-	t/t4091-python-distributed.py t/t4095-python-install.py t/t6510-symbols.sh \
-	t/t6520-released-files.py t/t6530-released-interface.py \
+	t/t4091-python-distributed.py t/t4095-python-install.py t/t4096-python-wheel.py \
+	t/t6510-symbols.sh t/t6520-released-files.py t/t6530-released-interface.py \
 	t/t4032-python-order-warnings.py t/t6540-folder-order.py
 TESTS = $(C_TESTS) $(SCRIPT_TESTS)
 check_PROGRAMS = $(C_TESTS) t/driver/libcuda.so.1 t/faulty-bench

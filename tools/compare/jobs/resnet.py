@@ -13,7 +13,7 @@ from torch import nn
 
 import stloader
 
-from .. import feeds
+from .. import feeds, photos
 from ..machine import CORES, Machine
 from ..results import OURS, Arena, Timing, need, require
 from ..timing import Batches
@@ -65,8 +65,6 @@ def decoded_by_torchvision(machine: Machine, root: Path, batch_size: int, thread
 
 def run(arena: Arena) -> None:
     need("torchvision", "sklearn")
-    from .. import photos
-
     machine = arena.machine
     root, batch_size = machine.folder / "job-photos", machine.scaled(BATCH, 2)
     photos.make_folder(root, machine.scaled(PHOTOS, CLASSES), CLASSES)
