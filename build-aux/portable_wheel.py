@@ -59,10 +59,6 @@ def build_spng(work: Path) -> None:
     flags = ["-O3", "-shared", "-fPIC", "-Wl,-soname,libspng.so.0", "-lz", "-lm"]
     library = LIBRARIES / "libspng.so.0"
     run(CC, source / "spng/spng.c", f"-I{TOOLS}/include", f"-L{LIBRARIES}", *flags, "-o", library)
-    shutil.copy(source / "spng/spng.h", TOOLS / "include")
-    version = source.name.partition("-")[2]
-    description = f"Name: spng\nDescription: PNG\nVersion: {version}\nCflags: -I{TOOLS}/include\n"
-    (LIBRARIES / "pkgconfig" / "spng.pc").write_text(description)
     (TOOLS / "share" / "libspng").mkdir(exist_ok=True)
     shutil.copy(source / "LICENSE", TOOLS / "share" / "libspng")
 
@@ -76,7 +72,7 @@ def build_packages(work: Path) -> tuple[Path, Path]:
         sys.executable, "-m", "build", "--no-isolation", "--outdir", work,
         CC=CC,
         CFLAGS="-O2",
-        CPPFLAGS=f"-I{TOOLS}/include -I{TOOLS}/targets/x86_64-linux/include",
+        CPPFLAGS=f"-I{TOOLS}/include",
         LDFLAGS=f"{search} -Wl,--wrap=dlopen,{wrapper},-ldl",
         PKG_CONFIG_LIBDIR=LIBRARIES / "pkgconfig",
         NVCC=TOOLS / "bin" / "nvcc",

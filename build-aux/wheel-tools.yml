@@ -24,5 +24,4 @@ dependencies:
   - zstd
   # Only their headers are used.
   - libcurl
-  - libnvjpeg-dev
   - zlib
