@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir)/lib -I$(srcdir)/kernels \
-	$(URING_CFLAGS) $(JANSSON_CFLAGS) $(ZLIB_CFLAGS) $(CURL_CFLAGS)
+	$(URING_CFLAGS) $(JANSSON_CFLAGS) $(ZLIB_CFLAGS) $(CURL_CFLAGS) $(JPEG_CFLAGS)
 # Contraction would make conversions differ between the CPU and the GPU.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -ftree-vectorize -fvisibility=hidden $(WARNINGS)
 
@@ -165,6 +165,7 @@ t_libtest_la_SOURCES = \
 	t/lib/disk.c t/lib/disk.h \
 	t/lib/files.c t/lib/files.h \
 	t/lib/gpu.c t/lib/gpu.h \
+	t/lib/images.c t/lib/images.h \
 	t/lib/indexed.c t/lib/indexed.h \
 	t/lib/nth.c t/lib/nth.h \
 	t/lib/rank.c t/lib/rank.h \
@@ -204,6 +205,14 @@ t_driver_libcuda_so_1_LDFLAGS = -Xcompiler -shared -Wl,-soname,libcuda.so.1 \
 	-Wl,-Bsymbolic -Wl,--exclude-libs,ALL
 t_driver_libcuda_so_1_LDADD = libinternal.la
 
+if HAVE_JPEG
+check_PROGRAMS += t/driver/libnvjpeg.so.13
+endif
+t_driver_libnvjpeg_so_13_SOURCES = t/driver/nvjpeg.c
+t_driver_libnvjpeg_so_13_CFLAGS = $(AM_CFLAGS) -fvisibility=default -fPIC
+t_driver_libnvjpeg_so_13_LDFLAGS = -Xcompiler -shared -Wl,-soname,libnvjpeg.so.13 -Wl,-Bsymbolic
+t_driver_libnvjpeg_so_13_LDADD = $(JPEG_LIBS)
+
 t_faulty_bench_SOURCES = tools/bench/main.c t/lib/faulty_bench.c
 t_faulty_bench_LDADD = $(stloader_bench_LDADD)
 t_faulty_bench_LDFLAGS = -Wl,--wrap=stl_loader_next,--wrap=stl_batch_rows
@@ -229,4 +238,5 @@ EXTRA_DIST = $(KERNEL_FILES) $(SCRIPT_TESTS) $(python_extension_sources) \
 	t/released/checkpoints t/released/data t/released/pickles t/released/tables \
 	build-aux/portable_wheel.py build-aux/prefer_bundled.c build-aux/wheel-tools.yml CHANGELOG.md \
 	LICENSE MANIFEST.in build-aux/embed.sh docs lib/stloader.map pyproject.toml run setup.py \
+	t/fuzz/image.c \
 	t/fuzz/remote.c t/fuzz/run t/fuzz/state.c t/fuzz/target.c t/fuzz/target.h t/lib/stall.c

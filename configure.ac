@@ -33,6 +33,13 @@ AS_IF([test "$with_curl" != no], [PKG_CHECK_MODULES([CURL], [libcurl >= 7.42], [
     [AS_IF([test "$with_curl" = yes],
         [AC_MSG_ERROR([libcurl is missing: install libcurl4-openssl-dev])])])])
 AM_CONDITIONAL([HAVE_CURL], [test "$have_curl" = yes])
+dnl The same holds for JPEG and libjpeg-turbo, whose versions begin below those of IJG's libjpeg.
+AC_ARG_WITH([jpeg], [AS_HELP_STRING([--without-jpeg],
+    [decode no JPEG on the CPU (default: do if libjpeg-turbo's headers are found)])], [], [with_jpeg=auto])
+have_jpeg=no
+AS_IF([test "$with_jpeg" != no], [PKG_CHECK_MODULES([JPEG], [libjpeg >= 2.0 libjpeg < 6], [have_jpeg=yes],
+    [AS_IF([test "$with_jpeg" = yes], [AC_MSG_ERROR([libjpeg-turbo is missing: install libjpeg-dev])])])])
+AM_CONDITIONAL([HAVE_JPEG], [test "$have_jpeg" = yes])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([fesetenv], [m])
 
@@ -64,4 +71,5 @@ AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC"])
 AC_CONFIG_FILES([Makefile stloader.pc])
 AC_OUTPUT
 AC_MSG_NOTICE([Remote files, through libcurl: $have_curl])
+AC_MSG_NOTICE([JPEG on the CPU, through libjpeg-turbo: $have_jpeg])
 AC_MSG_NOTICE([GPU kernels: $kernels])

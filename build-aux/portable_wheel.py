@@ -25,9 +25,9 @@ GPUS.append("-gencode arch=compute_120,code=compute_120")
 CODECS = [
     "libblosc.so.1",
     "libdeflate.so.0",
+    "libjpeg.so.8",
     "liblz4.so.1",
     "libspng.so.0",
-    "libturbojpeg.so.0",
     "libwebp.so.7",
     "libzstd.so.1",
 ]
@@ -77,7 +77,7 @@ def build_packages(work: Path) -> tuple[Path, Path]:
         PKG_CONFIG_LIBDIR=LIBRARIES / "pkgconfig",
         NVCC=TOOLS / "bin" / "nvcc",
         NVCCFLAGS=" ".join([*GPUS, f"-ccbin {CXX}"]),
-        STL_CONFIGURE_FLAGS="--with-cuda --with-curl",
+        STL_CONFIGURE_FLAGS="--with-cuda --with-curl --with-jpeg",
     )  # fmt: skip
     (sdist,), (wheel,) = work.glob("libstloader-*.tar.gz"), work.glob("*.whl")
     return sdist, wheel

@@ -1,4 +1,5 @@
 /* The kernels' entry points, as lib/device/device.h lists them. */
+#include "colour.h"
 #include "grid.cuh"
 #include "look_ahead.h"
 #include "move.cuh"
@@ -24,6 +25,15 @@ KERNEL stl_move_spans(const stl_span_launch launch)
     const stl_span_job job = launch.jobs[blockIdx.y];
     if (blockIdx.x < job.blocks)
         run_moves(job);
+}
+
+/* Turns nvJPEG's planes into pixels. Each row of the grid does one job. */
+KERNEL stl_convert_colours(const stl_colour_launch launch)
+{
+    const stl_colour_job job = reinterpret_cast<const stl_colour_job *>(launch.jobs)[blockIdx.y];
+    for (uint64_t i = thread_number(); i < job.region.height * job.region.width;
+         i += thread_count())
+        stl_convert_pixel(&job, static_cast<uint32_t>(i));
 }
 
 /* Crops, resizes and flips. Each row of the grid does one job, and a thread one pixel at a time. */

@@ -8,7 +8,7 @@ from lib import support, tap
 from lib.support import np, stloader
 
 PREFIX = tap.path("installed here")
-CODECS = "blosc", "deflate", "lz4", "spng", "turbojpeg", "webp", "zstd"
+CODECS = "blosc", "deflate", "jpeg", "lz4", "spng", "webp", "zstd"
 
 # Prints the rows of the files that it is given, and the libraries that this loaded.
 READER = """if True:
@@ -25,7 +25,7 @@ READER = """if True:
         for path in sys.argv[1:]
     ]
     rows = [array.read().tolist() for array in arrays]
-    sonames = "libblosc.so.1", "libspng.so.0", "libturbojpeg.so.0", "liburing.so.2"
+    sonames = "libblosc.so.1", "libspng.so.0", "libjpeg.so.8", "liburing.so.2"
     print(json.dumps([rows, sorted(libraries()), [*filter(is_known, sonames)]]))
 """
 
@@ -64,7 +64,7 @@ def _():
 def _():
     (licences,) = PREFIX.glob("*.dist-info/licenses")
     for codec in CODECS:
-        (folder,) = licences.glob(f"*{codec.removeprefix('turbo')}*")
+        (folder,) = licences.glob(f"*{codec}*")
         assert any(file.is_file() and file.stat().st_size for file in folder.rglob("*")), codec
 
 

@@ -119,6 +119,18 @@ def _(device):
         decoded_alike(read(rows_of([file]).decode_image(), device)[0], by_pillow(file), device)
 
 
+@test_on_devices("any region of a JPEG has the whole image's pixels, at sharp colour edges too")
+def _(device):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (75, 91, 3), np.uint8))
+    places = stloader.open(np.arange(75 * 91).reshape(1, 75, 91))[[0] * 60]
+    for options in [*({"subsampling": number} for number in range(3)), {"progressive": True}]:
+        file = encode(noise, quality=90, **options)
+        images = rows_of([file] * 60).decode_image()
+        for size in (1, 1), (2, 3), (17, 40), (70, 88):
+            expected = by_pillow(file).reshape(3, -1)[:, read(places.random_crop(size))]
+            decoded_alike(read(images.random_crop(size), device), expected.swapaxes(0, 1), device)
+
+
 @tap.test("a 16-bit PNG keeps its high byte")
 def _():
     file = encode(Image.fromarray(np.array([[40000, 255, 65535]], np.uint16)), "PNG")

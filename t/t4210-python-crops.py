@@ -42,7 +42,7 @@ def epoch_of(loader):
 def _(device):
     for size in (20, 31), (80, 111), (5, 200), (37, 52), (1, 1), 16, [64]:
         got = read(stloader.open(BYTES).resize(size), device)
-        close(got, by_torchvision("resize", BYTES, size), 1, 0.3)
+        close(got, by_torchvision("resize", BYTES.astype("f"), size).round().astype("B"), 1, 0.01)
         for row, image in zip(got, BYTES, strict=True):
             resized = Image.fromarray(image.transpose(1, 2, 0)).resize(row.shape[:0:-1], 2)
             close(row, pixels_of(resized), 1)

@@ -11,11 +11,13 @@
 #include "lib/consumer.h"
 #include "lib/course.h"
 #include "lib/disk.h"
+#include "lib/images.h"
 #include "lib/watch.h"
 #include "lib/web.h"
 
-/* The last third of every so many seeds has ragged, padded or packed fields. */
-#define DEFAULT_RUNS UINT64_C(168)
+/* Of every so many seeds, the third quarter has ragged, padded or packed fields. The last has
+ * images, and half of it has both. */
+#define DEFAULT_RUNS UINT64_C(224)
 #define MOST_WAITING 6 /* submissions */
 
 /* Each run leans towards one of these, and its loaders' statistics say which it met. */
@@ -39,7 +41,7 @@ static struct {
               {"of them stay on the GPU", true, 0},
               {"fetches them many batches ahead", true, 0}};
 
-static bool path_works[STL_IO_RESIDENT + 1];
+static bool path_works[STL_IO_RESIDENT + 1], has_decoders;
 
 struct saved {
     char state[STL_STATE_BYTES];
@@ -187,7 +189,7 @@ static void fail(struct run *run, const char *why)
     run->consumer->wrong = true;
 }
 
-static void save(struct run *run)
+static void save_state(struct run *run)
 {
     stl_error err;
     TAP_MUST(stl_loader_save_state(run->loader, run->saved.state, STL_STATE_BYTES, &err), &err);
@@ -230,7 +232,7 @@ static void follow_course(struct run *run, uint64_t steps)
     for (; steps && !run->consumer->wrong; steps--) {
         dawdle(run);
         if (rarely(run, 10))
-            save(run);
+            save_state(run);
         if (rarely(run, run->course.ended ? 2 : calm)) {
             move(run);
             continue;
@@ -239,7 +241,7 @@ static void follow_course(struct run *run, uint64_t steps)
         consumer_take(run->consumer, run->loader, rows ? ids : NULL, rows, run->options.with_index);
     }
     if (!rarely(run, 4))
-        save(run);
+        save_state(run);
     free(ids);
 }
 
@@ -415,9 +417,12 @@ static bool run_seed(uint64_t seed, struct consumer *consumer)
     sample_draw(&run.sample, &run.random,
                 run.goal == SWEEP || run.goal == CRAMPED_BLOCKS || run.keeps_hot_rows ||
                     rarely(&run, 12));
-    run.has_spans = seed % DEFAULT_RUNS >= DEFAULT_RUNS / 3 * 2;
+    const uint64_t eighth = seed % DEFAULT_RUNS / (DEFAULT_RUNS / 8);
+    run.has_spans = eighth >= 4 && eighth != 6;
     if (run.has_spans)
         sample_make_spans(&run.sample, &run.random);
+    if (eighth >= 6 && has_decoders)
+        sample_add_images(&run.sample, &run.random);
     if (rarely(&run, run.goal == SWEEP ? 8 : 3))
         run.draws = random_draws(&run.random, run.sample.rows, run.shuffle == STL_SHUFFLE_BLOCK);
     draw_disk(&run);
@@ -449,7 +454,8 @@ static void check_coverage(stl_device_kind first, stl_device_kind last)
             tap_ok(caches[i].met, "\"%s\", in %" PRIu64 " loaders", caches[i].words, caches[i].met);
     tap_ok(shared_copies_met, "a shared copy, in %" PRIu64 " loaders", shared_copies_met);
     for (size_t i = 0; i < TRAITS; i++)
-        if (web_is_running() || (i != REMOTE && i != REMOTE_CACHED))
+        if ((web_is_running() || (i != REMOTE && i != REMOTE_CACHED)) &&
+            (has_decoders || i < IMAGE_FILES))
             tap_ok(traits_met[i], "%s, in %" PRIu64 " runs", trait_names[i], traits_met[i]);
     for (stl_shuffle shuffle = STL_SHUFFLE_NONE; shuffle <= STL_SHUFFLE_BLOCK; shuffle++)
         tap_ok(mixtures_met[shuffle], "a mixture with shuffle %d, in %" PRIu64 " loaders", shuffle,
@@ -470,6 +476,7 @@ int main(void)
         gpu_open();
     for (stl_io io = STL_IO_AUTO; io <= STL_IO_RESIDENT; io++)
         path_works[io] = io_works(io);
+    has_decoders = images_work();
     for (stl_device_kind device = first; device <= last; device++)
         consumer_open(&consumers[device], device);
 

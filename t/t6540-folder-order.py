@@ -34,6 +34,14 @@ MAY_USE = {
 # A table fills itself through a loader, as any program could.
 MAY_CALL_IN_PUBLIC = {"table": {"loader"}}
 
+# A build has either a library's glue or its stand-in.
+OPTIONAL = {
+    "lib/storage/http.c",
+    "lib/storage/no_http.c",
+    "lib/image/jpeg.c",
+    "lib/image/no_jpeg.c",
+}
+
 # These must work with an installed library, so they get only its public headers.
 PROGRAMS = ("python/extension", "tools", "examples")
 
@@ -95,13 +103,13 @@ def read_symbols(sources):
     """Returns the file that defines each global symbol, and each file's undefined symbols."""
     if not shutil.which("nm"):
         raise tap.Missing("binutils", "needs nm")
-    has_curl = (tap.BUILD / "lib/storage/.libs/http.o").exists()
-    not_built = "lib/storage/no_http.c" if has_curl else "lib/storage/http.c"
     defined_in, needed = {}, {}
     for path in sources:
-        if path.parts[0] != "lib" or path.suffix != ".c" or str(path) == not_built:
+        if path.parts[0] != "lib" or path.suffix != ".c":
             continue
         built = tap.BUILD / path.parent / ".libs" / f"{path.stem}.o"
+        if str(path) in OPTIONAL and not built.exists():
+            continue
         listing = subprocess.check_output(["nm", "--extern-only", "-P", built], text=True)
         symbols = [line.split()[:2] for line in listing.splitlines()]
         needed[path] = {name for name, kind in symbols if kind == "U"}

@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 
+#include "colour.h"
 #include "gather.h"
 #include "look_ahead.h"
 #include "picture.h"
@@ -20,6 +21,8 @@
 #define STL_KERNEL_LIST(X)                                                                         \
     X(STL_KERNEL_GATHER, stl_gather, stl_host_gather, stl_gather_launch)                           \
     X(STL_KERNEL_MOVE_SPANS, stl_move_spans, stl_host_move_spans, stl_span_launch)                 \
+    X(STL_KERNEL_CONVERT_COLOURS, stl_convert_colours, stl_host_convert_colours,                   \
+      stl_colour_launch)                                                                           \
     X(STL_KERNEL_MAKE_PICTURES, stl_make_pictures, stl_host_make_pictures, stl_picture_launch)     \
     X(STL_KERNEL_FIND_ROWS, stl_find_rows, stl_host_find_rows, stl_look_ahead_job)                 \
     X(STL_KERNEL_SORT_ROWS, stl_sort_rows, stl_host_sort_rows, stl_look_ahead_job)                 \

@@ -139,3 +139,11 @@ void stl_host_make_pictures(const struct stl_picture_launch *launch)
             make_pixels(*launch, *job, STL_UINT8);
     }
 }
+
+void stl_host_convert_colours(const struct stl_colour_launch *launch)
+{
+    const struct stl_colour_job *jobs = (const struct stl_colour_job *)(uintptr_t)launch->jobs;
+    for (const struct stl_colour_job *job = jobs; job < jobs + launch->job_count; job++)
+        for (uint32_t i = 0; i < job->region.height * job->region.width; i++)
+            stl_convert_pixel(job, i);
+}

@@ -3,7 +3,6 @@
 #ifndef STL_IMAGE_CPU_DECODE_H
 #define STL_IMAGE_CPU_DECODE_H
 
-#include "image/geometry.h"
 #include "image/header.h"
 
 /* One image to decode, on the CPU or the GPU. */
@@ -13,9 +12,17 @@ struct stl_decoding {
     struct stl_image_header header;
     struct stl_rectangle region; /* of the stored image */
     uint8_t *pixels;             /* gets that region row by row, with its channels interleaved */
+    uint8_t *planes;             /* only for nvJPEG: the room for the planes of the whole image */
 };
 
 /* `channels` is 1 or 3. */
 int stl_decode_on_cpu(const struct stl_decoding *image, size_t channels, stl_error *err);
+
+/* jpeg.c: the same, for a JPEG. */
+int stl_decode_jpeg(const struct stl_decoding *image, size_t channels, stl_error *err);
+
+/* Converts a row of RGB or CMYK as Pillow does. CMYK is as JPEG holds it, 255 minus each ink. */
+void stl_convert_pixels(uint8_t *out, size_t channels, const uint8_t *in, size_t in_channels,
+                        size_t width);
 
 #endif

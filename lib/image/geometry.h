@@ -7,14 +7,8 @@
 #define STL_IMAGE_GEOMETRY_H
 
 #include "array/image.h"
+#include "colour.h"
 #include "picture.h"
-
-struct stl_rectangle {
-    uint32_t top;
-    uint32_t left;
-    uint32_t height;
-    uint32_t width;
-};
 
 /* The passes of a recipe, which are the same for all rows. */
 struct stl_passes {

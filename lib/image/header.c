@@ -153,7 +153,10 @@ static int read_jpeg(struct stl_image_header *header, struct bytes file, stl_err
     const uint32_t components = number_at(frame, 5, 1, true);
     header->height = number_at(frame, 1, 2, true);
     header->width = number_at(frame, 3, 2, true);
-    header->is_cmyk = components == 4;
+    header->chroma = components == 1         ? STL_NO_CHROMA
+                     : HAS(frame, 7, "\x11") ? STL_FULL_CHROMA
+                     : HAS(frame, 7, "\x21") ? STL_HALF_WIDTH
+                                             : STL_HALF_WIDTH_AND_HEIGHT;
     header->suits_nvjpeg = is_baseline && has_tables && is_usual_frame(frame) &&
                            !(is_rgb && components == 3) &&
                            number_at(segment, 0, 1, true) == components &&

@@ -5,9 +5,7 @@
 #ifndef STL_IMAGE_HEADER_H
 #define STL_IMAGE_HEADER_H
 
-#include <stdbool.h>
-
-#include "stloader.h"
+#include "colour.h"
 
 enum stl_image_format { STL_JPEG, STL_PNG, STL_WEBP };
 
@@ -15,9 +13,9 @@ struct stl_image_header {
     enum stl_image_format format;
     uint32_t height; /* as stored; both are at least 1 */
     uint32_t width;
-    uint32_t orientation; /* EXIF's, from 1 to 8 */
-    bool is_cmyk;
-    bool suits_nvjpeg; /* a JPEG of the usual kind, which all of nvJPEG's decoders take */
+    uint32_t orientation;   /* EXIF's, from 1 to 8 */
+    bool suits_nvjpeg;      /* a JPEG of the usual kind, which all of nvJPEG's decoders take */
+    enum stl_chroma chroma; /* of such a JPEG */
 };
 
 /* Also refuses an image that is too large, and a JPEG that is cut short. */

@@ -162,7 +162,8 @@ static int reserve_staging(struct stl_image_maker *maker, struct stl_workspace *
 }
 
 /* Waits until the next workspace is idle, and places the round in it. */
-static int take_workspace(struct stl_image_maker *maker, struct stl_round *round, stl_error *err)
+static int take_workspace(struct stl_image_maker *maker, struct stl_round *round, void *stream,
+                          stl_error *err)
 {
     maker->turn = (maker->turn + 1) % STL_NVJPEG_SLOTS;
     struct stl_workspace *workspace = &maker->workspaces[maker->turn];
@@ -172,9 +173,15 @@ static int take_workspace(struct stl_image_maker *maker, struct stl_round *round
         rc = reserve_staging(maker, workspace, size.staged_bytes, err);
     if (rc == 0)
         rc = reserve(maker, &workspace->block, size.bytes, err);
-    if (rc == 0)
-        stl_round_place(round, workspace->staging, workspace->block.memory);
-    return rc;
+    if (rc < 0)
+        return rc;
+    stl_round_place(round, workspace->staging, workspace->block.memory);
+    /* nvJPEG's kernels may skip a damaged image in silence. It must not become an earlier one. */
+    const uint64_t plane_bytes = round->planes_end - round->staged_bytes;
+    return plane_bytes && !stl_nvjpeg_uses_hardware(maker->nvjpeg)
+               ? maker->device->ops->zero(maker->device, round->memory + round->staged_bytes,
+                                          plane_bytes, stream, err)
+               : 0;
 }
 
 /* Gives nvJPEG its images among some of the round's rows. */
@@ -215,13 +222,13 @@ static int find_refused_rows(struct stl_image_maker *maker, struct stl_round *ro
 static int begin_round(struct stl_image_maker *maker, struct stl_round *round, void *stream,
                        stl_error *err)
 {
-    int rc = take_workspace(maker, round, err);
+    int rc = take_workspace(maker, round, stream, err);
     if (rc < 0 || (rc = decode_on_gpu(maker, round, 0, round->count, stream, err)) != -EINVAL)
         return rc;
     rc = find_refused_rows(maker, round, 0, round->count, stream, err);
     if (rc == 0)
         rc = maker->device->ops->stream_finish(maker->device, stream, err);
-    if (rc < 0 || (rc = take_workspace(maker, round, err)) < 0)
+    if (rc < 0 || (rc = take_workspace(maker, round, stream, err)) < 0)
         return rc;
     rc = decode_on_gpu(maker, round, 0, round->count, stream, err);
     return rc == -EINVAL ? stl_fail(err, STL_ERROR_DEVICE, EIO,

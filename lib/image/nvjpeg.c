@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/library.h"
+#include "base/math.h"
 #include "image/nvjpeg_calls.h"
 
 /* nvJPEG rounds its buffers up to this, so that it seldom frees one, which stalls the GPU. */
@@ -28,7 +29,6 @@ struct slot {
     const uint8_t *bytes[STL_NVJPEG_IMAGES];
     size_t counts[STL_NVJPEG_IMAGES];
     struct nvjpeg_image outputs[STL_NVJPEG_IMAGES];
-    void *parameters[STL_NVJPEG_IMAGES]; /* each is made when it is first needed */
 };
 
 struct stl_nvjpeg {
@@ -53,12 +53,11 @@ int stl_nvjpeg_create(struct stl_nvjpeg **out, stl_error *err)
     struct stl_nvjpeg *nvjpeg = calloc(1, sizeof *nvjpeg);
     if (!nvjpeg)
         return stl_fail_memory(err);
-    nvjpeg->uses_hardware = calls.nvjpegCreateEx(NVJPEG_BY_HARDWARE, NULL, NULL,
-                                                 NVJPEG_SMOOTH_CHROMA, &nvjpeg->handle) == 0;
-    const int result = nvjpeg->uses_hardware
-                           ? 0
-                           : calls.nvjpegCreateEx(NVJPEG_BY_KERNELS, NULL, NULL,
-                                                  NVJPEG_SMOOTH_CHROMA, &nvjpeg->handle);
+    nvjpeg->uses_hardware =
+        calls.nvjpegCreateEx(NVJPEG_BY_HARDWARE, NULL, NULL, 0, &nvjpeg->handle) == 0;
+    const int result = nvjpeg->uses_hardware ? 0
+                                             : calls.nvjpegCreateEx(NVJPEG_BY_KERNELS, NULL, NULL,
+                                                                    0, &nvjpeg->handle);
     if (result) {
         free(nvjpeg);
         return stl_fail(err, STL_ERROR_DEVICE, ENODEV,
@@ -82,11 +81,8 @@ void stl_nvjpeg_destroy(struct stl_nvjpeg *nvjpeg)
 {
     if (!nvjpeg)
         return;
-    for (struct slot *slot = nvjpeg->slots; slot < nvjpeg->slots + STL_NVJPEG_SLOTS; slot++) {
-        drop_state(slot);
-        for (size_t i = 0; i < STL_NVJPEG_IMAGES && slot->parameters[i]; i++)
-            calls.nvjpegDecodeParamsDestroy(slot->parameters[i]);
-    }
+    for (size_t i = 0; i < STL_NVJPEG_SLOTS; i++)
+        drop_state(&nvjpeg->slots[i]);
     calls.nvjpegDestroy(nvjpeg->handle);
     free(nvjpeg);
 }
@@ -96,21 +92,41 @@ bool stl_nvjpeg_uses_hardware(const struct stl_nvjpeg *nvjpeg)
     return nvjpeg->uses_hardware;
 }
 
-/* Fills in one image's arguments. Returns nvJPEG's status. */
-static int describe_image(void *handle, struct slot *slot, size_t index,
-                          const struct stl_decoding *image, size_t channels, int format)
+/* The planes have room for whole blocks of the file, and each of their rows is aligned to 16. */
+struct stl_colour_job stl_nvjpeg_planes(const struct stl_decoding *image, size_t channels,
+                                        uint64_t *bytes)
 {
-    const struct stl_rectangle region = image->region;
-    slot->bytes[index] = image->bytes;
-    slot->counts[index] = image->count;
-    slot->outputs[index] = (struct nvjpeg_image){{image->pixels}, {region.width * channels}};
-    void **parameters = &slot->parameters[index];
-    int result = *parameters ? 0 : calls.nvjpegDecodeParamsCreate(handle, parameters);
-    if (!result)
-        result = calls.nvjpegDecodeParamsSetOutputFormat(*parameters, format);
-    return result ? result
-                  : calls.nvjpegDecodeParamsSetROI(*parameters, (int)region.left, (int)region.top,
-                                                   (int)region.width, (int)region.height);
+    const struct stl_image_header *header = &image->header;
+    const enum stl_chroma chroma = channels == 1 ? STL_NO_CHROMA : header->chroma;
+    const uint32_t down = chroma == STL_HALF_WIDTH_AND_HEIGHT ? 2 : 1;
+    const uint32_t across = chroma == STL_HALF_WIDTH ? 2 : down;
+    const uint64_t rows = stl_align_up(header->height, 16), pitch = stl_align_up(header->width, 32);
+    const uint64_t luma_bytes = rows * pitch;
+    const uint64_t chroma_bytes = chroma == STL_NO_CHROMA ? 0 : luma_bytes / down / across;
+    const uint64_t start = (uintptr_t)image->planes;
+    *bytes = luma_bytes + 2 * chroma_bytes;
+    return (struct stl_colour_job){
+        .planes = {start, start + luma_bytes, start + luma_bytes + chroma_bytes},
+        .out = (uintptr_t)image->pixels,
+        .region = image->region,
+        .luma_pitch = (uint32_t)pitch,
+        .chroma_pitch = (uint32_t)pitch / across,
+        .chroma_height = (header->height + down - 1) / down,
+        .chroma_width = (header->width + across - 1) / across,
+        .chroma = chroma,
+        .channels = (uint32_t)channels};
+}
+
+static struct nvjpeg_image describe_planes(const struct stl_decoding *image, size_t channels)
+{
+    uint64_t bytes;
+    const struct stl_colour_job job = stl_nvjpeg_planes(image, channels, &bytes);
+    struct nvjpeg_image output = {{image->planes}, {job.luma_pitch}};
+    for (size_t i = 1; i < 3 && job.chroma != STL_NO_CHROMA; i++) {
+        output.planes[i] = (uint8_t *)(uintptr_t)job.planes[i];
+        output.pitches[i] = job.chroma_pitch;
+    }
+    return output;
 }
 
 int stl_nvjpeg_decode(struct stl_nvjpeg *nvjpeg, size_t slot_number,
@@ -118,19 +134,22 @@ int stl_nvjpeg_decode(struct stl_nvjpeg *nvjpeg, size_t slot_number,
                       void *stream, stl_error *err)
 {
     struct slot *slot = &nvjpeg->slots[slot_number];
-    const int format = channels == 1 ? NVJPEG_LUMA : NVJPEG_INTERLEAVED_RGB;
+    const int format = channels == 1 ? NVJPEG_LUMA : NVJPEG_ALL_PLANES;
     if (slot->has_failed)
         drop_state(slot);
     int result = slot->state ? 0 : calls.nvjpegJpegStateCreate(nvjpeg->handle, &slot->state);
-    for (size_t i = 0; i < count && !result; i++)
-        result = describe_image(nvjpeg->handle, slot, i, &images[i], channels, format);
+    for (size_t i = 0; i < count; i++) {
+        slot->bytes[i] = images[i].bytes;
+        slot->counts[i] = images[i].count;
+        slot->outputs[i] = describe_planes(&images[i], channels);
+    }
     if (!result)
         result =
             calls.nvjpegDecodeBatchedInitialize(nvjpeg->handle, slot->state, (int)count, 1, format);
     const bool is_prepared = !result;
     if (is_prepared)
-        result = calls.nvjpegDecodeBatchedEx(nvjpeg->handle, slot->state, slot->bytes, slot->counts,
-                                             slot->outputs, slot->parameters, stream);
+        result = calls.nvjpegDecodeBatched(nvjpeg->handle, slot->state, slot->bytes, slot->counts,
+                                           slot->outputs, stream);
     slot->has_failed = result != 0;
     if (result == NVJPEG_NO_MEMORY)
         return stl_fail(err, STL_ERROR_DEVICE, ENOMEM,

@@ -22,8 +22,13 @@ void stl_nvjpeg_destroy(struct stl_nvjpeg *nvjpeg);
 
 bool stl_nvjpeg_uses_hardware(const struct stl_nvjpeg *nvjpeg);
 
-/* Queues the decoding of some images on `stream`. Their bytes are in host memory, and must stay
- * there until that has finished. So must the slot's last call have.
+/* Says how an image's planes lie from image->planes on, as the job that makes its region from them.
+ * Writes the `*bytes` that they take. */
+struct stl_colour_job stl_nvjpeg_planes(const struct stl_decoding *image, size_t channels,
+                                        uint64_t *bytes);
+
+/* Queues the decoding of some images into their planes on `stream`. Their bytes are in host memory,
+ * and must stay there until that has finished. So must the slot's last call have.
  *
  * Returns -EINVAL if nvJPEG refuses any of the images. It does not say which. */
 int stl_nvjpeg_decode(struct stl_nvjpeg *nvjpeg, size_t slot, const struct stl_decoding *images,

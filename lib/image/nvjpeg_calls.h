@@ -8,15 +8,13 @@
 
 /* The values of nvjpeg.h's constants, under shorter names. */
 enum {
-    NVJPEG_BAD_IMAGE = 3,
     NVJPEG_NO_MEMORY = 5,
 
     NVJPEG_BY_KERNELS = 2,
     NVJPEG_BY_HARDWARE = 3,
-    NVJPEG_SMOOTH_CHROMA = 32, /* interpolates the colours, as libjpeg does */
 
-    NVJPEG_LUMA = 2,
-    NVJPEG_INTERLEAVED_RGB = 5
+    NVJPEG_ALL_PLANES = 1,
+    NVJPEG_LUMA = 2
 };
 
 struct nvjpeg_image {
@@ -32,14 +30,9 @@ struct nvjpeg_image {
     X(nvjpegSetPinnedMemoryPadding, (size_t bytes, void *handle))                                  \
     X(nvjpegJpegStateCreate, (void *handle, void **state))                                         \
     X(nvjpegJpegStateDestroy, (void *state))                                                       \
-    X(nvjpegDecodeParamsCreate, (void *handle, void **parameters))                                 \
-    X(nvjpegDecodeParamsDestroy, (void *parameters))                                               \
-    X(nvjpegDecodeParamsSetOutputFormat, (void *parameters, int format))                           \
-    X(nvjpegDecodeParamsSetROI, (void *parameters, int left, int top, int width, int height))      \
     X(nvjpegDecodeBatchedInitialize,                                                               \
       (void *handle, void *state, int count, int threads, int format))                             \
-    X(nvjpegDecodeBatchedEx,                                                                       \
-      (void *handle, void *state, const uint8_t *const *bytes, const size_t *counts,               \
-       struct nvjpeg_image *outputs, void **parameters, void *stream))
+    X(nvjpegDecodeBatched, (void *handle, void *state, const uint8_t *const *bytes,                \
+                            const size_t *counts, struct nvjpeg_image *outputs, void *stream))
 
 #endif

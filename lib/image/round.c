@@ -3,11 +3,13 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "image/nvjpeg.h"
 
 #define ALIGNMENT 256
 
 /* The blocks of threads that share one row's job. */
 #define MOST_BLOCKS 64
+#define COLOUR_BLOCKS 16
 
 /* ---- Planning ---- */
 
@@ -31,7 +33,7 @@ static int plan_row(const struct stl_round *round, struct stl_round_row *row,
     if (rc < 0)
         return rc;
     row->decoding =
-        (struct stl_decoding){input->data, input->bytes, header, row->passes->region, NULL};
+        (struct stl_decoding){input->data, input->bytes, header, row->passes->region, NULL, NULL};
     row->decoded_by =
         round->has_nvjpeg && header.suits_nvjpeg && options->decoder != STL_DECODER_CPU
             ? STL_BY_NVJPEG
@@ -46,9 +48,24 @@ static int give_up_row(const struct stl_round *round, size_t index, const stl_er
     return stl_image_stage_note_fault(round->stage, round->faults, &round->inputs[index], cause);
 }
 
-static uint64_t job_bytes(const struct stl_image_stage *stage, size_t rows)
+/* The jobs of each pass follow each other, and then come those for the colours. */
+static uint64_t start_of_jobs(const struct stl_round *round, uint32_t pass)
 {
-    return stl_align_up(rows * stage->passes.count * sizeof(struct stl_picture_job), ALIGNMENT);
+    return pass * round->count * sizeof(struct stl_picture_job);
+}
+
+static uint64_t job_bytes(const struct stl_round *round)
+{
+    const uint64_t colours = round->has_nvjpeg ? round->count * sizeof(struct stl_colour_job) : 0;
+    return stl_align_up(start_of_jobs(round, round->stage->passes.count) + colours, ALIGNMENT);
+}
+
+static uint64_t nvjpeg_bytes(const struct stl_image_stage *stage, const struct stl_round_row *row)
+{
+    uint64_t bytes = 0;
+    if (row->decoded_by == STL_BY_NVJPEG)
+        stl_nvjpeg_planes(&row->decoding, stage->planes, &bytes);
+    return stl_align_up(bytes, ALIGNMENT);
 }
 
 static uint64_t region_bytes(const struct stl_image_stage *stage, const struct stl_round_row *row)
@@ -72,7 +89,7 @@ static void add_row_size(struct stl_round_size *size, const struct stl_image_sta
                          const struct stl_round_row *row)
 {
     size->staged_bytes += row->decoded_by == STL_BY_CPU ? region_bytes(stage, row) : 0;
-    size->bytes += region_bytes(stage, row);
+    size->bytes += nvjpeg_bytes(stage, row) + region_bytes(stage, row);
     for (uint32_t pass = 0; pass + 1 < stage->passes.count; pass++)
         size->bytes += output_bytes(stage, &row->passes[pass]);
     size->bytes += stage->views.program ? stl_align_up(stage->picture_bytes, ALIGNMENT) : 0;
@@ -104,7 +121,7 @@ int stl_round_plan(struct stl_round *round, size_t count, struct stl_round_size 
 
 struct stl_round_size stl_round_measure(const struct stl_round *round)
 {
-    const uint64_t jobs = job_bytes(round->stage, round->count);
+    const uint64_t jobs = job_bytes(round);
     struct stl_round_size size = {jobs, jobs};
     for (size_t i = 0; i < round->count; i++)
         add_row_size(&size, round->stage, &round->rows[i]);
@@ -127,9 +144,13 @@ void stl_round_place(struct stl_round *round, uint8_t *staging, uint8_t *memory)
 {
     round->staging = staging;
     round->memory = memory;
-    round->staged_bytes =
-        place_regions(round, STL_BY_CPU, staging, job_bytes(round->stage, round->count));
-    round->outputs_start = place_regions(round, STL_BY_NVJPEG, memory, round->staged_bytes);
+    round->staged_bytes = round->planes_end =
+        place_regions(round, STL_BY_CPU, staging, job_bytes(round));
+    for (struct stl_round_row *row = round->rows; row < round->rows + round->count; row++) {
+        row->decoding.planes = memory + round->planes_end;
+        round->planes_end += nvjpeg_bytes(round->stage, row);
+    }
+    round->outputs_start = place_regions(round, STL_BY_NVJPEG, memory, round->planes_end);
 }
 
 void stl_round_decode_row(void *argument, uint64_t index)
@@ -190,12 +211,25 @@ static void write_jobs(const struct stl_round *round, size_t index, uint64_t pic
     *job = stl_pass_job(last, source, picture);
 }
 
+static struct stl_colour_launch write_colour_jobs(const struct stl_round *round)
+{
+    const uint64_t start = start_of_jobs(round, round->stage->passes.count);
+    struct stl_colour_job *jobs = (struct stl_colour_job *)(round->staging + start);
+    struct stl_colour_launch launch = {.jobs = (uintptr_t)round->memory + start};
+    uint64_t bytes;
+    for (const struct stl_round_row *row = round->rows; row < round->rows + round->count; row++)
+        if (row->decoded_by == STL_BY_NVJPEG)
+            jobs[launch.job_count++] =
+                stl_nvjpeg_planes(&row->decoding, round->stage->planes, &bytes);
+    return launch;
+}
+
 static int launch_pass(const struct stl_round *round, uint32_t number, struct stl_device *device,
                        void *stream, stl_error *err)
 {
     const struct stl_image_stage *stage = round->stage;
     struct stl_picture_launch launch = {
-        .jobs = (uintptr_t)round->memory + number * round->count * sizeof(struct stl_picture_job),
+        .jobs = (uintptr_t)round->memory + start_of_jobs(round, number),
         .job_count = round->count,
         .planes = stage->planes,
         .dtype = stage->dtype,
@@ -236,10 +270,14 @@ int stl_round_launch(const struct stl_round *round, struct stl_device *device, v
     }
     for (size_t i = 0; i < round->count; i++)
         write_jobs(round, i, pictures + i * stride, &spare);
+    struct stl_colour_launch colours = write_colour_jobs(round);
     int rc = round->staging == round->memory
                  ? 0
                  : device->ops->copy(device, round->memory, round->staging, round->staged_bytes,
                                      stream, err);
+    if (rc == 0 && colours.job_count)
+        rc = device->ops->launch(device, STL_KERNEL_CONVERT_COLOURS, &colours, COLOUR_BLOCKS,
+                                 (uint32_t)colours.job_count, stream, err);
     for (uint32_t pass = 0; pass < stage->passes.count && rc == 0; pass++)
         rc = launch_pass(round, pass, device, stream, err);
     return rc < 0 || !stage->views.program

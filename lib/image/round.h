@@ -1,7 +1,7 @@
 /* A round is some rows of one stage that are decoded together, and share their launches. It works
  * in one block of the device's memory:
  *
- *     the jobs | regions that the CPU decodes | regions that nvJPEG decodes | the passes' outputs
+ *     the jobs | the CPU's regions | nvJPEG's planes | their regions | the passes' outputs
  *
  * On a GPU, the host writes the first two into pinned memory, and one copy uploads them. */
 #ifndef STL_IMAGE_ROUND_H
@@ -31,7 +31,8 @@ struct stl_round {
     uint8_t *staging;           /* where the host writes the start of the block */
     uint8_t *memory;
     uint64_t staged_bytes;
-    uint64_t outputs_start; /* in the block */
+    uint64_t planes_end; /* in the block, as is the next */
+    uint64_t outputs_start;
 };
 
 struct stl_round_size {
@@ -53,7 +54,8 @@ void stl_round_place(struct stl_round *round, uint8_t *staging, uint8_t *memory)
  * to the round's faults. */
 void stl_round_decode_row(void *round, uint64_t index);
 
-/* Once the CPU's rows are decoded: queues the upload, the passes and the views. */
+/* Once the CPU's rows are decoded: queues the upload, the colours of nvJPEG's, the passes and the
+ * views. */
 int stl_round_launch(const struct stl_round *round, struct stl_device *device, void *stream,
                      stl_error *err);
 

@@ -62,6 +62,17 @@ static void check_stl_span_launch(const struct stl_span_launch *launch)
     }
 }
 
+static void check_stl_colour_launch(const struct stl_colour_launch *launch)
+{
+    const struct stl_colour_job *jobs = (const struct stl_colour_job *)(uintptr_t)launch->jobs;
+    reach(launch->jobs, launch->job_count * sizeof *jobs);
+    for (const struct stl_colour_job *job = jobs; job < jobs + launch->job_count; job++) {
+        reach(job->planes[0], (uint64_t)(job->region.top + job->region.height) * job->luma_pitch);
+        reach(job->planes[2], job->chroma ? (uint64_t)job->chroma_height * job->chroma_pitch : 0);
+        reach(job->out, (uint64_t)job->region.height * job->region.width * job->channels);
+    }
+}
+
 static void check_stl_picture_launch(const struct stl_picture_launch *launch)
 {
     const struct stl_picture_job *jobs = (const struct stl_picture_job *)(uintptr_t)launch->jobs;

@@ -6,6 +6,7 @@ import io
 import json
 import struct
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -73,6 +74,40 @@ def arrow():
     return files
 
 
+def tar(dialect, *members):
+    """Its headers have an "S" for a checksum, which the target works out."""
+    blocks = b""
+    for name, data in members:
+        header = tarfile.TarInfo(name)
+        header.size = len(data)
+        blocks += header.tobuf(dialect) + data + bytes(-len(data) % 512)
+    file = bytearray(blocks + bytes(100))
+    for at in range(0, len(blocks), 512):
+        if file[at + 257 : at + 262] == b"ustar":
+            file[at + 148] = ord("S")
+    return bytes(file)
+
+
+def images():
+    from PIL import Image
+
+    image, exif, files = Image.radial_gradient("L").resize((35, 33)), Image.Exif(), []
+    exif[0x112] = 6
+    for mode, kind, options in [
+        ("RGB", "JPEG", {}),
+        ("CMYK", "JPEG", {"progressive": True}),
+        ("L", "JPEG", {"restart_marker_blocks": 2}),
+        ("P", "PNG", {}),
+        ("RGBA", "WEBP", {}),
+        ("RGB", "WEBP", {"lossless": True}),
+    ]:
+        for metadata in {}, {"exif": exif}:
+            out = io.BytesIO()
+            image.convert(mode).save(out, kind, **options, **metadata)
+            files.append(out.getvalue())
+    return files
+
+
 def states():
     """A state of each order, with ordinary numbers and with the largest that are allowed."""
     most = 2**63 - 1
@@ -126,6 +161,12 @@ def seeds():
         struct.pack("<3Q", 20, 20, 120),
     ]
     found["folder"] = [b'{"_data_files": [{"filename": "x.ds"}]}', b'{"splits": ["train"]}']
+    found["tar"] = [
+        tar(tarfile.USTAR_FORMAT, ("a.jpg", DATA), ("a.cls", b"7"), ("b.jpg", b"")),
+        tar(tarfile.GNU_FORMAT, ("a" * 120 + ".npy", npy()), ("b.npy", npy(shape="(1, 3, 4)"))),
+        tar(tarfile.PAX_FORMAT, ("é.npy", npy(shape="()")), ("._b.cls", b"1")),
+    ]
+    found["image"] = images()
     found["state"] = states()
     found["slurm"] = [b"8(x2),4", b"1,16(x300)"]
     found["remote"] = [

@@ -38,7 +38,9 @@ static const struct target targets[] = {
     {"idx", {"idx", "idx", "idx", "idx"}},
     {"vecs", {"fvecs", "ivecs", "bvecs", "fvecs"}},
     {"bin", {"fbin", "ibin", "u8bin", "i8bin"}},
-    {"gzip", {NULL}}, /* these two give odd variants a dtype, and differ in their seeds */
+    {"tar", {"tar", "tar", "tar", "tar"}},
+    {"image", {NULL}}, /* see image.c */
+    {"gzip", {NULL}},  /* these two give odd variants a dtype, and differ in their seeds */
     {"detect", {NULL}},
     {"remote", {NULL}}, /* see remote.c */
     {"state", {NULL}},  /* see state.c */
@@ -133,7 +135,7 @@ static void copy_shards(const stl_array *array, const struct file *file, uint8_t
     for (size_t i = 0; i < array->shard_count; i++) {
         const struct stl_shard *shard = &array->shards[i];
         const uint64_t bytes = shard_bytes(array, shard);
-        if (shard->source->decode)
+        if (stl_source_in_memory(shard->source))
             memcpy(out, shard->source->data + shard->base, bytes);
         else if (bytes)
             require(pread(file->fd, out, bytes, (off_t)shard->base) == (ssize_t)bytes,
@@ -207,6 +209,25 @@ static void try_file(uint8_t choice, const uint8_t *data, size_t size)
             try_tensor(&options, also_gzipped);
         free(keys.names[i]);
     }
+}
+
+/* Nearly every change to a header would fail its checksum, so this mends those that hold an "S". */
+static void try_tar(uint8_t choice, const uint8_t *data, size_t size)
+{
+    uint8_t *mended = malloc(size + 1);
+    require(mended, "memory");
+    memcpy(mended, data, size);
+    for (uint8_t *block = mended; block + 512 <= mended + size; block += 512) {
+        if (block[148] != 'S')
+            continue;
+        memset(block + 148, ' ', 8);
+        unsigned sum = 0;
+        for (size_t i = 0; i < 512; i++)
+            sum += block[i];
+        snprintf((char *)block + 148, 7, "%06o", sum);
+    }
+    try_file(choice, mended, size);
+    free(mended);
 }
 
 static void try_descr(const uint8_t *data, size_t size)
@@ -315,6 +336,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_in_folder(folder, data[0], data + 1, size - 1);
     else if (size && !strcmp(target->name, "remote"))
         try_server_text(data + 1, size - 1);
+    else if (size && !strcmp(target->name, "image"))
+        try_image(data[0], data + 1, size - 1);
+    else if (size && !strcmp(target->name, "tar"))
+        try_tar(data[0], data + 1, size - 1);
     else if (size && !strcmp(target->name, "state"))
         try_state(data[0], data + 1, size - 1);
     else if (size && !strcmp(target->name, "slurm"))

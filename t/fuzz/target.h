@@ -12,6 +12,7 @@ void require(bool holds, const char *what);
 /* Requires one line of text. */
 void check_message(const char *message);
 
+void try_image(uint8_t choice, const uint8_t *data, size_t size);
 void try_server_text(const uint8_t *data, size_t size);
 void try_state(uint8_t choice, const uint8_t *data, size_t size);
 

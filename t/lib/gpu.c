@@ -24,14 +24,20 @@ static void *open_real(void)
     return NULL;
 }
 
-/* Once it is loaded, asking for libcuda.so.1 by name finds it. */
-static void *open_fake(void)
+/* Once a stand-in is loaded, asking for the library by its name finds it. */
+static void *open_stand_in(const char *name)
 {
     char program[PATH_MAX] = "", path[PATH_MAX + 32];
     TAP_MUST(readlink("/proc/self/exe", program, sizeof program - 1), NULL);
-    snprintf(path, sizeof path, "%.*s/driver/libcuda.so.1", (int)(strrchr(program, '/') - program),
-             program);
-    void *library = dlopen(path, RTLD_NOW);
+    snprintf(path, sizeof path, "%.*s/driver/%s", (int)(strrchr(program, '/') - program), program,
+             name);
+    return dlopen(path, RTLD_NOW);
+}
+
+static void *open_fake(void)
+{
+    open_stand_in("libnvjpeg.so.13"); /* a build without libjpeg lacks it */
+    void *library = open_stand_in("libcuda.so.1");
     if (!library)
         tap_note("%s", dlerror());
     TAP_MUST(library ? 0 : -1, NULL);

@@ -1,5 +1,6 @@
 """Images for the tests, and what Pillow makes of them."""
 
+import functools
 import io
 
 from lib import support, tap
@@ -7,9 +8,9 @@ from lib.support import np, stloader
 
 Image = tap.need_for_all(lambda: tap.need("PIL.Image"))
 
-# How far nvJPEG's pixels may be from libjpeg-turbo's: each one, and on average. docs/images.md
-# states these. The CPU's are the same as Pillow's.
-NVJPEG_BOUND = 6, 0.75
+# How far the pixels of nvJPEG's kernels may be from Pillow's: each one, and on average.
+# docs/images.md states these. The hardware decoders and the CPU give Pillow's own.
+NVJPEG_BOUND = 4, 0.2
 
 
 def picture(seed, height=60, width=84):
@@ -62,7 +63,14 @@ def close(got, expected, most=0, mean=None):
     assert mean is None or errors.mean() <= mean, f"off by {errors.mean():.3f} on average"
 
 
+@functools.cache
+def has_hardware_decoders():
+    with support.loader_on("cuda", rows_of([b""]).decode_image().center_crop(1), 1) as loader:
+        iter(loader)
+        return "hardware" in loader.explain()
+
+
 def decoded_alike(got, expected, device, resizes=0):
     """Each resize may round the other way."""
-    most, mean = NVJPEG_BOUND if device == "cuda" else (0, 0)
+    most, mean = NVJPEG_BOUND if device == "cuda" and not has_hardware_decoders() else (0, 0)
     close(got, expected, most + resizes, mean + resizes * 0.3)

@@ -39,7 +39,11 @@ const char *const trait_names[TRAITS] = {"mixed byte order",
                                          "rows padded to the longest",
                                          "packed rows",
                                          "a mask, positions or segments",
-                                         "such rows beside fixed ones"};
+                                         "such rows beside fixed ones",
+                                         "images that are files",
+                                         "images in a tar file",
+                                         "images in a ragged array",
+                                         "a field that is flipped and cropped"};
 
 uint64_t random_size(uint64_t *random, uint64_t most)
 {

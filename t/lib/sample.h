@@ -49,6 +49,10 @@ enum trait {
     PACKED,
     COMPANION,
     SPANNED_AND_FIXED,
+    IMAGE_FILES, /* and these after sample_add_images */
+    IMAGE_TAR,
+    IMAGE_BYTES,
+    CROPPED,
     TRAITS
 };
 

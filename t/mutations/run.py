@@ -27,6 +27,7 @@ TESTS = [
     "t2210-small-batches",
     "t2000-loader",
     "t2410-caches",
+    "t2700-images",
     "t5000-table",
     "t5080-table-training",
     "t5070-table-stages",
@@ -99,7 +100,7 @@ def prepare(tree):
     shutil.copytree(ROOT, tree, ignore=ignored)
     subprocess.run(["autoreconf", "-i"], cwd=tree, check=True, capture_output=True)
     subprocess.run(["./configure", "-q", "--without-cuda", "CFLAGS=-O1 -w"], cwd=tree, check=True)
-    build(tree, "t/driver/libcuda.so.1")
+    build(tree, "t/driver/libcuda.so.1", "t/driver/libnvjpeg.so.13")
     if failure := first_failure(tree):
         sys.exit(f"before anything is removed, {failure}")
 
