@@ -119,7 +119,7 @@ static void draw_options(struct run *run)
     options->io = (uint32_t)below(run, STL_IO_RESIDENT);
     if (run->goal == RESIDENT)
         options->io = rarely(run, 2) ? STL_IO_RESIDENT : STL_IO_AUTO;
-    if (!path_works[options->io])
+    if (!path_works[options->io] || (options->io == STL_IO_DIRECT && run->sample.has[IMAGE_FILES]))
         options->io = STL_IO_PREAD;
     options->memory = draw_budget(run);
     options->share = run->goal == RESIDENT && rarely(run, 2) ? STL_SHARE_ALWAYS : below(run, 3);

@@ -113,11 +113,13 @@ static inline bool stl_product(const uint64_t *lengths, uint32_t count, uint64_t
     return nonzero <= INT64_MAX;
 }
 
+#define STL_GROWTH_STEP (64 * STL_KIB)
+
 /* The new size for a buffer of `present` bytes that is too small. It grows by at least half so that
  * it is replaced rarely, because freeing GPU or pinned memory stalls the GPU. */
 static inline uint64_t stl_regrown(uint64_t present, uint64_t needed)
 {
-    return stl_align_up(stl_max(needed, present + present / 2), 64 * STL_KIB);
+    return stl_align_up(stl_max(needed, present + present / 2), STL_GROWTH_STEP);
 }
 
 #endif

@@ -15,7 +15,9 @@ int stl_image_maker_init(struct stl_image_maker *maker, struct stl_device *devic
                          stl_decoder decoder, uint64_t host_bytes, stl_error *err)
 {
     maker->device = device;
-    maker->most_staged_bytes = host_bytes / STL_NVJPEG_SLOTS / 3 * 2; /* they grow by a half */
+    /* A buffer grows by a half, and in steps. */
+    maker->most_staged_bytes =
+        stl_align_down(host_bytes / STL_NVJPEG_SLOTS, STL_GROWTH_STEP) / 3 * 2;
     if (device->kind == STL_DEVICE_CPU)
         return decoder == STL_DECODER_GPU
                    ? stl_fail_value(err, "decoder=\"gpu\" needs a loader on a GPU, and this one is "

@@ -54,10 +54,11 @@ static uint64_t start_of_jobs(const struct stl_round *round, uint32_t pass)
     return pass * round->count * sizeof(struct stl_picture_job);
 }
 
-static uint64_t job_bytes(const struct stl_round *round)
+static uint64_t job_bytes(const struct stl_round *round, size_t rows)
 {
-    const uint64_t colours = round->has_nvjpeg ? round->count * sizeof(struct stl_colour_job) : 0;
-    return stl_align_up(start_of_jobs(round, round->stage->passes.count) + colours, ALIGNMENT);
+    const uint64_t row_bytes = round->stage->passes.count * sizeof(struct stl_picture_job) +
+                               (round->has_nvjpeg ? sizeof(struct stl_colour_job) : 0);
+    return stl_align_up(rows * row_bytes, ALIGNMENT);
 }
 
 static uint64_t nvjpeg_bytes(const struct stl_image_stage *stage, const struct stl_round_row *row)
@@ -106,6 +107,9 @@ int stl_round_plan(struct stl_round *round, size_t count, struct stl_round_size 
     for (; round->count < count; round->count++) {
         struct stl_round_row *row = &round->rows[round->count];
         row->passes = (struct stl_pass *)(round->rows + count) + round->count * passes;
+        const uint64_t jobs = job_bytes(round, round->count + 1);
+        if (round->count && size.staged_bytes + jobs > limit.staged_bytes)
+            break;
         stl_error cause;
         const bool is_bad = plan_row(round, row, &round->inputs[round->count], &cause) < 0;
         if (is_bad && give_up_row(round, round->count, &cause) < 0)
@@ -113,7 +117,7 @@ int stl_round_plan(struct stl_round *round, size_t count, struct stl_round_size 
         add_row_size(&size, round->stage, row);
         /* A bad row has been counted, so it must not be planned again in the next round. */
         if (round->count && !is_bad &&
-            (size.staged_bytes > limit.staged_bytes || size.bytes > limit.bytes))
+            (size.staged_bytes + jobs > limit.staged_bytes || size.bytes > limit.bytes))
             break;
     }
     return 0;
@@ -121,7 +125,7 @@ int stl_round_plan(struct stl_round *round, size_t count, struct stl_round_size 
 
 struct stl_round_size stl_round_measure(const struct stl_round *round)
 {
-    const uint64_t jobs = job_bytes(round);
+    const uint64_t jobs = job_bytes(round, round->count);
     struct stl_round_size size = {jobs, jobs};
     for (size_t i = 0; i < round->count; i++)
         add_row_size(&size, round->stage, &round->rows[i]);
@@ -145,7 +149,7 @@ void stl_round_place(struct stl_round *round, uint8_t *staging, uint8_t *memory)
     round->staging = staging;
     round->memory = memory;
     round->staged_bytes = round->planes_end =
-        place_regions(round, STL_BY_CPU, staging, job_bytes(round));
+        place_regions(round, STL_BY_CPU, staging, job_bytes(round, round->count));
     for (struct stl_round_row *row = round->rows; row < round->rows + round->count; row++) {
         row->decoding.planes = memory + round->planes_end;
         round->planes_end += nvjpeg_bytes(round->stage, row);

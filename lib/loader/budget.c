@@ -24,8 +24,11 @@
 /* The ring holds a typical batch of spanned rows, or else this much of it. */
 #define LEAST_SPAN_RING_BYTES STL_MIB
 
-/* Enough for two batches of 256 photographs, or more. */
+/* Images pass through pinned memory on their way to a GPU. The least is the two smallest buffers.
+ * The most holds two batches of 256 photographs, or only their jobs if nothing is decoded. */
+#define LEAST_IMAGE_BYTES (128 * STL_KIB)
 #define MOST_IMAGE_BYTES (256 * STL_MIB)
+#define MOST_IMAGE_JOB_BYTES (2 * STL_MIB)
 
 /* A track has at most two caches that copy a part's rows: the hot rows on the GPU and on the host.
  */
@@ -128,6 +131,7 @@ struct minimum {
     uint64_t host_batch_bytes; /* the same on the CPU, and else 0 */
     uint64_t file_bytes;       /* that describe the files and list a batch's spans */
     uint64_t span_row_bytes;   /* that the spanned fields of a typical row take in the ring */
+    uint64_t image_bytes;
     uint64_t total;
 };
 
@@ -140,6 +144,7 @@ static struct minimum find_minimum(const struct stl_share *shares, const struct 
                            stl_mul_capped(config->row_units, MOST_FILLS * STL_FILL_BYTES_PER_UNIT)),
         .list_units = stl_max(config->row_units, LEAST_LIST_UNITS),
         .file_bytes = stl_files_memory_bytes(demand->files),
+        .image_bytes = config->image_count && !demand->on_cpu ? LEAST_IMAGE_BYTES : 0,
     };
     uint64_t stored_row = 0;
     for (size_t i = 0; i < config->track_count; i++) {
@@ -167,7 +172,7 @@ static struct minimum find_minimum(const struct stl_share *shares, const struct 
     least.host_batch_bytes = demand->on_cpu ? least.batch_bytes : 0;
     least.total = stl_add_capped(
         stl_add_capped(least.ring_bytes, stl_mul_capped(least.list_units, LIST_BYTES_PER_UNIT)),
-        stl_add_capped(least.file_bytes,
+        stl_add_capped(stl_add_capped(least.file_bytes, least.image_bytes),
                        stl_mul_capped(least.host_batch_bytes, 1 + STL_HELD_BATCHES)));
     return least;
 }
@@ -311,9 +316,11 @@ int stl_budget_divide(struct stl_budget *budget, const struct stl_demand *demand
         return rc;
     take_lists(budget, &least, &left);
     take_ready_batches(budget, demand, &least, &left);
-    if (demand->config->decodes && !demand->on_cpu)
-        budget->image_bytes = stl_min(left / 8, MOST_IMAGE_BYTES);
+    if (least.image_bytes)
+        budget->image_bytes =
+            stl_min(left / 8, demand->config->decodes ? MOST_IMAGE_BYTES : MOST_IMAGE_JOB_BYTES);
     left -= budget->image_bytes;
+    budget->image_bytes += least.image_bytes;
     if (demand->config->rows && (rc = stl_choose_caches(budget, demand, &left, err)) < 0)
         return rc;
     take_ring(budget, demand->config, &least, left);

@@ -28,7 +28,7 @@ struct stl_budget {
     uint64_t total;
     uint64_t fixed_bytes; /* of the files' descriptions, decoded files and the planner's lists */
     uint64_t ring_bytes;
-    uint64_t image_bytes;     /* for images that the CPU has decoded, on their way to the GPU */
+    uint64_t image_bytes;     /* pinned, for images and their jobs on their way to the GPU */
     bool reads_into_ring;     /* some track has no cache, so every batch reads its own rows */
     uint64_t list_units;      /* the most units whose reads are planned at once */
     uint32_t ready_batches;   /* kept ready for the consumer */
