@@ -102,7 +102,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 # The packages without which a case is skipped.
 NEEDS = {
-    "job-resnet": "torchvision",
+    "job-resnet": "torchvision sklearn",
     "job-gpt": "pyarrow",
     "job-weather": "zarr",
     "peer-torchdata": "torchdata",
@@ -161,7 +161,8 @@ def check_targets(comparison):
 
 
 def check_skips(results, *others):
-    missing = {name for name, package in NEEDS.items() if not importlib.util.find_spec(package)}
+    find = importlib.util.find_spec
+    missing = {name for name, packages in NEEDS.items() if not all(map(find, packages.split()))}
     for case in results["cases"]:
         skips = case["name"] in {*missing, *others}
         tap.equal((bool(case["skipped"]), bool(case["comparisons"])), (skips, not skips))
@@ -186,6 +187,18 @@ def _():
     tap.equal(sum(line.startswith("|") for line in lines), rows + 4)
     for comparison in found:
         assert sum(line.startswith(f"| {comparison['title']} |") for line in lines) == 2
+
+
+@tap.test("the cases of images run, but for the decoder that needs a GPU")
+def _():
+    tap.need("torchvision")
+    tap.need("sklearn")
+    status, results = compare("images*")
+    found = comparisons(results).values()
+    tap.equal((status, len(results["cases"]), len(found)), (0, 3, 6))
+    skipped = {each["name"] for one in found for each in one["contenders"] if each["skipped"]}
+    tap.equal(skipped, {"bare nvJPEG"})
+    assert all(rates_of(comparison)["stloader"] > 0 for comparison in found)
 
 
 @tap.test("each job is held to the lowest of its limits, and to the fastest alternative")

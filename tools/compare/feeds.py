@@ -42,7 +42,7 @@ class Ours:
     def __init__(self, machine: Machine, fields: Any, batch_size: int, **options: Any):
         options = {"shuffle": True, "repeat": True, "drop_last": True, **options}
         self.loader = stloader.Loader(fields, batch_size, device=machine.device, **options)
-        self.note = ""
+        self.note = self.explanation = ""
 
     def batches(self) -> Batches:
         with self.loader:
@@ -52,11 +52,14 @@ class Ours:
                 self.note = f"io: {stats['io']}, strategy: {stats['strategy']}"
                 wait_until_resident(self.loader)
                 yield first
-            yield from batches
+            try:
+                yield from batches
+            finally:
+                self.explanation = self.loader.explain()
 
     def time(self, clock: Callable[[Batches], Timing]) -> Timing:
         timing = clock(self.batches())
-        timing.note = self.note
+        timing.note, timing.explanation = self.note, self.explanation
         return timing
 
 

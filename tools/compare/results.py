@@ -61,6 +61,7 @@ class Timing:
     cpu_cores: float | None = None
     note: str = ""
     trials: dict[str, float | str] = field(default_factory=dict)
+    explanation: str = ""  # stloader's own account of what limited it; only in the JSON
     memory_bytes: int | None = None
     convert_seconds: float | None = None
 

@@ -174,7 +174,9 @@ def run(arena: Arena) -> None:
 
     def time_ours(prefetches: bool, laps: int) -> Timing:
         ours.prefetches = prefetches
-        return job.time(with_tables(ours, loaded), laps=laps)
+        timing = job.time(with_tables(ours, loaded), laps=laps)
+        timing.explanation = f"The cache so far: {ours.embedding.stats()}"
+        return timing
 
     def time_distinct(by_kernel: bool) -> Timing:
         tables = DistinctRows(machine, torch.from_numpy(ours.embedding.table.numpy()), by_kernel)

@@ -3,6 +3,7 @@
 The samples are drawn beforehand, so only the features are timed. No contender keeps any on the GPU.
 """
 
+import contextlib
 import itertools
 import statistics
 from collections.abc import Iterable
@@ -98,7 +99,10 @@ def run(arena: Arena) -> None:
         )
         next(pairs)
         feeds.wait_until_resident(pairs.loader)
-        return job.time(pairs)
+        with contextlib.closing(pairs):
+            timing = job.time(pair for pair in pairs)
+            timing.explanation = pairs.loader.explain()
+        return timing
 
     def gather(sample: Sample) -> torch.Tensor:
         rows = empty_rows(sample)
