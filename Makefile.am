@@ -33,6 +33,7 @@ SCRIPT_TESTS =
 include lib/base/local.mk
 include lib/device/local.mk
 include lib/storage/local.mk
+include lib/chunks/local.mk
 include lib/array/local.mk
 include lib/format/local.mk
 include lib/sampler/local.mk

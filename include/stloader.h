@@ -23,6 +23,7 @@
 
 #include "stloader/array.h"
 #include "stloader/base.h"
+#include "stloader/chunks.h"
 #include "stloader/draws.h"
 #include "stloader/image.h"
 #include "stloader/loader.h"

@@ -81,7 +81,7 @@ static void test_sharing(size_t depth)
 
     uint8_t buffers[STL_PRIORITIES];
     struct stl_read_group jobs[STL_PRIORITIES];
-    for (size_t i = 0; i < STL_PRIORITIES; i++) {
+    for (size_t i = STL_FOR_BATCH; i < STL_PRIORITIES; i++) {
         struct stl_read *reads = must_allocate(READS * sizeof *reads);
         for (size_t k = 0; k < READS; k++)
             reads[k] = (struct stl_read){.file = &file, .length = 1, .needed = 1};

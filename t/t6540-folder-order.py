@@ -20,6 +20,7 @@ MAY_USE = {
     "device": BASE,
     "storage": BASE,
     "codec": BASE,
+    "chunks": BASE | {"storage"},
     "array": BASE | {"storage", "codec"},
     "format": BASE | {"storage", "codec", "array"},
     "sampler": BASE,
@@ -31,6 +32,8 @@ MAY_USE = {
     | {"device", "storage", "codec", "array", "sampler", "batch", "gather", "image", "cache"},
     "table": BASE | {"device", "array", "batch", "gather"},
 }
+for user in "format", "loader":
+    MAY_USE[user].add("chunks")
 # A table fills itself through a loader, as any program could.
 MAY_CALL_IN_PUBLIC = {"table": {"loader"}}
 

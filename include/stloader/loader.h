@@ -69,7 +69,7 @@ typedef struct stl_loader_options {
     uint64_t batch_size; /* rows per rank; 0: ids come from stl_loader_submit */
     uint64_t seed;
     uint64_t block_bytes;    /* the block shuffle's read size; default 1 MiB */
-    uint64_t shuffle_window; /* the bytes that it mixes at once; default 128 MiB */
+    uint64_t shuffle_window; /* the bytes that it mixes at once; default 128 MiB, or 16 chunks */
     uint64_t memory;         /* the host memory budget; default: from the machine's free memory */
     uint32_t rank;
     uint32_t world_size;  /* default 1 */
@@ -199,6 +199,8 @@ typedef struct stl_loader_stats {
     uint64_t host_hits;
     uint64_t misses;
     uint64_t bad_images; /* handed out as zeros */
+    uint64_t chunks_decoded; /* those that were decoded ahead included */
+    uint64_t bytes_decoded;
 } stl_loader_stats;
 
 /* Fills as much of `stats` as its `size` says. */

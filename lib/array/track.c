@@ -208,6 +208,16 @@ static size_t shard_of(const struct stl_track *track, uint64_t row)
     return shard;
 }
 
+const struct stl_source *stl_track_source(const struct stl_track *track, uint64_t row,
+                                          uint64_t *offset)
+{
+    const size_t index = shard_of(track, row);
+    const struct stl_shard *shard = &track->array->shards[index];
+    *offset = stl_row_offset(&track->array->row_map, track->group_count, shard,
+                             row - track->first_rows[index]);
+    return shard->source;
+}
+
 struct stl_extent stl_track_extent(const struct stl_track *track, uint64_t unit, uint64_t *address)
 {
     uint64_t row = unit;

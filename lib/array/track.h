@@ -59,6 +59,10 @@ void stl_track_bind(struct stl_track *track, const struct stl_files *files);
  * order, and else to 0. The read plan later adds the place where they arrive. */
 struct stl_extent stl_track_extent(const struct stl_track *track, uint64_t unit, uint64_t *address);
 
+/* The source of a row, and the offset of its first element. The track need not be bound. */
+const struct stl_source *stl_track_source(const struct stl_track *track, uint64_t row,
+                                          uint64_t *offset);
+
 /* How many unwanted rows a cache keeps to join two that are wanted. This is the `gap` for
  * stl_selection_cover. It is 0 for a track whose rows are not read together anyway, and large for
  * windows that overlap. */

@@ -147,10 +147,13 @@ static void reset(struct stl_cache *cache, struct stl_cursor start)
     blocks->most_windows = stl_clamp(busy_bytes / need.total_bytes, 2, MOST_WINDOWS);
 }
 
+/* Chunks are never decoded for an epoch that may not be wanted. */
 static bool may_read_epoch(struct blocks *blocks, const struct stl_progress *progress,
                            uint64_t epoch)
 {
-    return epoch <= progress->consumer_epoch || progress->consumer_wants_more_epochs ||
+    if (epoch <= progress->consumer_epoch || progress->consumer_wants_more_epochs)
+        return true;
+    return !blocks->cache.setting.track->files[0]->chunks &&
            order_of(blocks, epoch)->windows >=
                (is_remote(blocks) ? MANY_REMOTE_WINDOWS : MANY_WINDOWS);
 }

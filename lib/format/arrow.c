@@ -1,9 +1,10 @@
 /* Arrow IPC files and streams, which Feather 2 and Hugging Face's datasets write. Each column is a
- * tensor. It is read in place, unless it has bools, filled nulls, a dictionary or views. */
+ * tensor. It is read in place or in compressed chunks, unless it has bools, filled nulls, a
+ * dictionary or views. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "format/arrow_survey.h"
+#include "format/arrow_chunks.h"
 #include "format/bounds.h"
 #include "format/format.h"
 
@@ -104,7 +105,7 @@ static int describe_column(struct stl_tensor *tensor, struct stl_arrow_survey *s
         return rc;
     tensor->source->type = tensor->type;
     if (!survey->needs_decoding)
-        return 0;
+        return stl_arrow_use_chunks(&tensor->source, survey, err);
     places->batch_count = 0;
     return set_up_decoding(tensor->source, survey, err);
 }
@@ -146,6 +147,7 @@ static int emit_column(void *context, const char *key, const struct stl_arrow_co
     } else {
         tensor.type = column->type;
         describe_column(&tensor, &survey, sink->file, &tensor.refusal);
+        free(survey.buffers);
     }
     struct stl_input input = scan->input;
     input.label = label.text;

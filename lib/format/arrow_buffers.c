@@ -4,11 +4,17 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "chunks/chunks.h"
+#include "chunks/codec.h"
 
 /* The fields of the tables in Arrow's Message.fbs. */
 enum { BATCH_ROWS, BATCH_NODES, BATCH_BUFFERS, BATCH_COMPRESSION, BATCH_VIEW_BUFFER_COUNTS };
 enum { DICTIONARY_ID, DICTIONARY_BATCH, DICTIONARY_IS_DELTA };
-enum { COMPRESSION_CODEC };
+enum { COMPRESSION_CODEC, COMPRESSION_METHOD };
+enum { CODEC_LZ4_FRAME, CODEC_ZSTD };
+
+/* Four bytes of zstd can stand for 128 KiB. */
+#define BEST_RATIO 32768
 
 /* A node is a length and a count of nulls. A buffer is an offset and a length. */
 #define PAIR_BYTES 16
@@ -26,6 +32,28 @@ static int fail_damaged(const struct batch_source *source)
     return stl_arrow_fail_damaged(source->reading->input, source->message->offset, source->err);
 }
 
+/* In a compressed batch, a buffer begins with its decompressed size, or with -1 if it is plain. */
+static int read_size_prefix(const struct batch_source *source, struct stl_flat_table compression,
+                            struct stl_arrow_place *place)
+{
+    const uint64_t codec = stl_flat_number(compression, COMPRESSION_CODEC, 1);
+    uint64_t bytes;
+    if (place->bytes < sizeof bytes || codec > CODEC_ZSTD ||
+        stl_flat_number(compression, COMPRESSION_METHOD, 1))
+        return fail_damaged(source);
+    const int rc =
+        stl_input_read(source->reading->input, place->offset, &bytes, sizeof bytes, source->err);
+    place->offset += sizeof bytes;
+    place->bytes = place->stored_bytes -= sizeof bytes;
+    if (rc < 0 || bytes == UINT64_MAX)
+        return rc;
+    if (bytes > stl_min(stl_mul_capped(place->stored_bytes, BEST_RATIO), STL_MAX_CHUNK_BYTES))
+        return fail_damaged(source);
+    place->bytes = bytes;
+    place->codec = codec == CODEC_ZSTD ? STL_CODEC_ZSTD : STL_CODEC_LZ4_FRAME;
+    return 0;
+}
+
 static int find_buffer(const struct batch_source *source, uint64_t index,
                        struct stl_arrow_place *place)
 {
@@ -36,8 +64,32 @@ static int find_buffer(const struct batch_source *source, uint64_t index,
     const uint64_t bytes = stl_flat_member(buffers, index, 8);
     if (message->metadata.damaged || (bytes && stl_add_capped(offset, bytes) > message->body_bytes))
         return fail_damaged(source);
-    *place = (struct stl_arrow_place){message->body_offset + (bytes ? offset : 0), bytes};
-    return 0;
+    *place = (struct stl_arrow_place){message->body_offset + (bytes ? offset : 0), bytes, bytes, 0};
+    const struct stl_flat_table compression = stl_flat_child(source->table, BATCH_COMPRESSION);
+    return compression.at && bytes ? read_size_prefix(source, compression, place) : 0;
+}
+
+static int decompress_buffer(const struct batch_source *source, const struct stl_arrow_place *place,
+                             uint8_t *out)
+{
+    struct stl_input *input = source->reading->input;
+    uint8_t *stored = malloc(place->stored_bytes);
+    int rc = stored ? stl_codec_load(place->codec, input->label, source->err)
+                    : stl_fail_memory(source->err);
+    if (rc == 0)
+        rc = stl_input_read(input, place->offset, stored, place->stored_bytes, source->err);
+    const struct stl_codec_step step = {stored, place->stored_bytes, out, place->bytes, 0};
+    const int64_t bytes = rc < 0 ? 0 : stl_codec_undo(place->codec, &step);
+    free(stored);
+    if (rc < 0 || (uint64_t)bytes == place->bytes)
+        return rc;
+    return bytes == -ENOMEM
+               ? stl_fail_memory(source->err)
+               : stl_fail_value(source->err,
+                                "%s is damaged: the %s data at offset %" PRIu64
+                                " does not give its %" PRIu64 " bytes; fetch or write it again",
+                                input->label, stl_codec_name(place->codec), place->offset,
+                                place->bytes);
 }
 
 /* Reads a buffer into new memory, which the caller frees, on failure too. */
@@ -47,6 +99,8 @@ static int read_buffer(const struct batch_source *source, const struct stl_arrow
     *out = malloc(place->bytes ? place->bytes : 1);
     if (!*out)
         return stl_fail_memory(source->err);
+    if (place->codec && place->bytes)
+        return decompress_buffer(source, place, *out);
     return stl_input_read(source->reading->input, place->offset, *out, place->bytes, source->err);
 }
 
@@ -94,7 +148,7 @@ static int read_view_buffers(const struct batch_source *source, uint64_t first, 
         struct stl_arrow_place place = {0};
         rc = find_buffer(source, first + i, &place);
         slots->view_buffers[i].bytes = place.bytes;
-        total += place.bytes;
+        total += place.stored_bytes;
         if (rc == 0 && total > source->message->body_bytes) /* so the buffers overlap */
             rc = fail_damaged(source);
         if (rc == 0 && source->reading->wants_elements)
@@ -159,14 +213,6 @@ void stl_arrow_batch_clear(struct stl_arrow_batch *batch)
 static int read_levels(const struct batch_source *source, uint32_t first, uint32_t end,
                        struct stl_arrow_batch *batch)
 {
-    const struct stl_flat_table compression = stl_flat_child(source->table, BATCH_COMPRESSION);
-    if (compression.at)
-        return stl_fail_value(source->err,
-                              "%s is Arrow compressed with %s, which is not read: write it again "
-                              "with pyarrow.feather.write_feather(table, path, "
-                              "compression=\"uncompressed\")",
-                              source->reading->input->label,
-                              stl_flat_number(compression, COMPRESSION_CODEC, 1) ? "zstd" : "LZ4");
     int rc = 0;
     for (uint32_t i = first; rc == 0 && i < end; i++) {
         clear_slots(&batch->levels[i]);

@@ -7,7 +7,9 @@
 /* Where a buffer lies in the file. */
 struct stl_arrow_place {
     uint64_t offset;
-    uint64_t bytes;
+    uint64_t bytes; /* once it is decompressed */
+    uint64_t stored_bytes;
+    uint32_t codec; /* an stl_codec, or 0 */
 };
 
 /* One level of a column in one batch. The pointers are owned. */

@@ -1,5 +1,6 @@
 #include "format/arrow_survey.h"
 
+#include "base/grow.h"
 #include "format/arrow_rows.h"
 
 static int survey_batch(struct stl_arrow_survey *survey, const struct stl_arrow_batch *batch,
@@ -13,9 +14,12 @@ static int survey_batch(struct stl_arrow_survey *survey, const struct stl_arrow_
     const int rc = stl_arrow_walk_rows(survey, batch, rows, &first_element, err);
     if (rc < 0 || !places)
         return rc;
+    const struct stl_arrow_place *buffer = &batch->levels[column->level_count - 1].place;
+    if (!STL_GROW(survey->buffers, survey->buffer_capacity, places->batch_count + 1))
+        return stl_fail_memory(err);
+    survey->buffers[places->batch_count] = *buffer;
     const struct stl_record_batch place = {
-        .offset = batch->levels[column->level_count - 1].place.offset +
-                  first_element * column->type.bytes,
+        .offset = buffer->offset + first_element * column->type.bytes,
         .items = column->is_ragged ? stl_row_places_items(places) - items_before : rows};
     return place.items ? stl_row_places_add_batch(places, place, err) : 0;
 }

@@ -22,6 +22,10 @@ struct stl_arrow_survey {
     uint64_t elements;
     bool needs_decoding; /* else each batch has its elements end to end */
     bool lacked_size;    /* a null was filled before its size was known, so `elements` is wrong */
+
+    /* With `places`: the buffer of each of its batches, for the caller to free. */
+    struct stl_arrow_place *buffers;
+    size_t buffer_capacity;
 };
 
 int stl_arrow_survey_column(struct stl_arrow_survey *survey, struct stl_arrow_file *file,

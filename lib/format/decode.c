@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "format/bounds.h"
+#include "format/inflated_chunks.h"
 
 #define REMOTE_ADVICE "upload it again, row-major and with no compression"
 
@@ -169,5 +170,6 @@ int stl_set_up_decoding(struct stl_source *source, const struct stl_tensor *tens
     memcpy(decoding->label, label.text, label_bytes);
     source->decode = decode_tensor;
     source->bytes = tensor->bytes;
-    return 0;
+    return tensor->layout.column_major ? 0
+                                       : stl_offer_inflated_chunks(source, tensor, label.text, err);
 }

@@ -1,5 +1,5 @@
 /* Compressed and column-major tensors cannot be read row by row, so they are decoded into memory.
- */
+ * If a compressed one does not fit there, it is read in chunks: see inflated_chunks.h. */
 #ifndef STL_FORMAT_DECODE_H
 #define STL_FORMAT_DECODE_H
 

@@ -8,8 +8,9 @@
 /* Tokens can begin with any few bytes, so a shorter magic than this proves nothing by itself. */
 #define STRONG_MAGIC_BYTES 6
 
-#define WRITE_ARROW "read it with pyarrow, and write it as an uncompressed Arrow file"
-#define SAVE_DATASET "read it with h5py, and write each dataset that you need with numpy.save"
+#define WRITE_ARROW "read it with pyarrow, and write it as an Arrow file"
+#define USE_CHUNKS                                                                                 \
+    "open it with stloader.open in Python, or describe its chunks to stl_array_from_chunks"
 #define SAVE_PICKLE                                                                                \
     "nothing is ever unpickled; if you trust it, load it in Python and write its arrays with "     \
     "numpy.save"
@@ -129,12 +130,12 @@ static bool is_litdata_index(struct stl_scan *scan)
 static const struct foreign_format refused_formats[] = {
     {MAGIC(0, "version https://git-lfs"), NULL, NULL, "a Git LFS pointer, not the data",
      "fetch the data with `git lfs pull`"},
-    {MAGIC(0, "PAR1"), ".parquet", ends_like_parquet, "a Parquet file", WRITE_ARROW},
+    {MAGIC(0, "PAR1"), ".parquet", ends_like_parquet, "a Parquet file", USE_CHUNKS},
     {MAGIC(0, "FEA1"), ".feather", NULL, "a Feather 1 file", WRITE_ARROW},
     {MAGIC(0, "\xff\xff\xff\xff"), NULL, NULL, "an Arrow stream with a damaged schema",
      "fetch or write it again"},
-    {MAGIC(0, "\x89HDF\r\n\x1a\n"), NULL, NULL, "an HDF5 file", SAVE_DATASET},
-    {MAGIC(512, "\x89HDF\r\n\x1a\n"), NULL, NULL, "an HDF5 file", SAVE_DATASET},
+    {MAGIC(0, "\x89HDF\r\n\x1a\n"), NULL, NULL, "an HDF5 file", USE_CHUNKS},
+    {MAGIC(512, "\x89HDF\r\n\x1a\n"), NULL, NULL, "an HDF5 file", USE_CHUNKS},
     {MAGIC(0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"), NULL, NULL, PYTORCH, SAVE_TENSORS},
     {MAGIC(0, "\x80\x02"), ".pkl", NULL, "a pickle", SAVE_PICKLE},
     {MAGIC(0, "\x80\x03"), ".pkl", NULL, "a pickle", SAVE_PICKLE},

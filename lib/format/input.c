@@ -22,6 +22,14 @@ struct stl_inflater {
     uint8_t discarded[CHUNK_BYTES]; /* receives the output that is skipped */
 };
 
+struct stl_inflate_mark {
+    z_stream zlib;
+    uint64_t consumed;
+    uint64_t position;
+    uint32_t crc;
+    bool member_ended;
+};
+
 struct stl_file_region stl_uncompressed_region(uint64_t offset, uint64_t bytes)
 {
     return (struct stl_file_region){
@@ -110,7 +118,7 @@ static int inflate_step(struct stl_input *input, uint8_t *out, uint64_t count, s
     int status = inflate(zlib, Z_NO_FLUSH);
     uInt made = (uInt)count - zlib->avail_out;
     inflater->position += made;
-    if (input->region.has_crc)
+    if (input->region.has_crc || input->keeps_crc)
         inflater->crc = (uint32_t)crc32(inflater->crc, out, made);
     inflater->member_ended = status == Z_STREAM_END;
     if (status == Z_OK || status == Z_STREAM_END)
@@ -276,4 +284,55 @@ int stl_input_verify(struct stl_input *input, stl_error *err)
         return stl_fail_value(err, "%s is damaged: its CRC does not match; fetch or write it again",
                               input->label);
     return rc;
+}
+
+int stl_input_mark(struct stl_input *input, uint64_t offset, struct stl_inflate_mark **out,
+                   stl_error *err)
+{
+    int rc = input->inflater ? 0 : restart_inflating(input, err);
+    if (rc < 0 || (rc = inflate_until(input, offset, NULL, err)) < 0)
+        return rc;
+    struct stl_inflater *inflater = input->inflater;
+    if (inflater->position < offset)
+        return fail_cut_short(input, offset, inflater->position, err);
+    struct stl_inflate_mark *mark = malloc(sizeof *mark);
+    if (!mark || inflateCopy(&mark->zlib, &inflater->zlib) != Z_OK) {
+        free(mark);
+        return stl_fail_memory(err);
+    }
+    mark->consumed = inflater->consumed - inflater->zlib.avail_in;
+    mark->position = inflater->position;
+    mark->crc = inflater->crc;
+    mark->member_ended = inflater->member_ended;
+    *out = mark;
+    return 0;
+}
+
+void stl_inflate_mark_destroy(struct stl_inflate_mark *mark)
+{
+    if (mark)
+        inflateEnd(&mark->zlib);
+    free(mark);
+}
+
+int64_t stl_input_read_between(struct stl_input *input, struct stl_inflate_mark *start,
+                               const struct stl_inflate_mark *end, uint8_t *out, stl_error *err)
+{
+    stl_input_close(input);
+    struct stl_inflater *inflater = malloc(sizeof *inflater);
+    if (!inflater || inflateCopy(&inflater->zlib, &start->zlib) != Z_OK) {
+        free(inflater);
+        return stl_fail_memory(err);
+    }
+    inflater->zlib.avail_in = 0;
+    inflater->consumed = start->consumed;
+    inflater->position = start->position;
+    inflater->crc = start->crc;
+    inflater->member_ended = start->member_ended;
+    input->inflater = inflater;
+    const int rc = inflate_until(input, end->position, out, err);
+    if (rc == 0 && (inflater->position != end->position || inflater->crc != end->crc))
+        return stl_fail(err, STL_ERROR_IO, ESTALE, "%s was rewritten after opening: open it again",
+                        input->label);
+    return rc < 0 ? rc : (int64_t)(inflater->consumed - start->consumed);
 }

@@ -20,6 +20,7 @@ struct stl_file_region {
     uint32_t crc;
 };
 
+struct stl_inflate_mark;
 struct stl_inflater;
 
 struct stl_input {
@@ -27,6 +28,7 @@ struct stl_input {
     struct stl_handle *file; /* borrowed */
     struct stl_file_region region;
     struct stl_inflater *inflater; /* owned; made by the first read of a compressed region */
+    bool keeps_crc;                /* even if the region has none to compare it with */
 };
 
 struct stl_file_region stl_uncompressed_region(uint64_t offset, uint64_t bytes);
@@ -60,6 +62,19 @@ int stl_input_expect(struct stl_input *input, uint64_t end, bool measure_beyond,
 
 /* Reads on to the input's end, and checks its size and its CRC. */
 int stl_input_verify(struct stl_input *input, stl_error *err);
+
+/* A mark is the inflater's state at one offset of a compressed input. It takes about this much. */
+#define STL_INFLATE_MARK_BYTES (41 * 1024)
+
+/* Inflates on to `offset`, and makes a mark there. The input must keep its CRC. */
+int stl_input_mark(struct stl_input *input, uint64_t offset, struct stl_inflate_mark **out,
+                   stl_error *err);
+void stl_inflate_mark_destroy(struct stl_inflate_mark *mark);
+
+/* Reads the bytes from one mark to a later one, and checks that they are the same as when those
+ * were made. Returns how many stored bytes that took. Several threads may share the marks. */
+int64_t stl_input_read_between(struct stl_input *input, struct stl_inflate_mark *start,
+                               const struct stl_inflate_mark *end, uint8_t *out, stl_error *err);
 
 /* Decodes a little-endian number of up to 8 bytes. */
 static inline uint64_t stl_little_endian(const uint8_t *at, size_t bytes)

@@ -1,6 +1,7 @@
 libinternal_la_SOURCES += \
 	lib/format/arrow.c \
 	lib/format/arrow_buffers.c lib/format/arrow_buffers.h \
+	lib/format/arrow_chunks.c lib/format/arrow_chunks.h \
 	lib/format/arrow_message.c lib/format/arrow_message.h \
 	lib/format/arrow_rows.c lib/format/arrow_rows.h \
 	lib/format/arrow_schema.c lib/format/arrow_schema.h \
@@ -18,8 +19,10 @@ libinternal_la_SOURCES += \
 	lib/format/flatbuffer.c lib/format/flatbuffer.h \
 	lib/format/foreign.c \
 	lib/format/format.h \
+	lib/format/from_chunks.c \
 	lib/format/idx.c \
 	lib/format/image_folder.c \
+	lib/format/inflated_chunks.c lib/format/inflated_chunks.h \
 	lib/format/input.c lib/format/input.h \
 	lib/format/json.c lib/format/json.h \
 	lib/format/literal.c lib/format/literal.h \
@@ -28,6 +31,7 @@ libinternal_la_SOURCES += \
 	lib/format/npz.c \
 	lib/format/open.c \
 	lib/format/raw.c \
+	lib/format/raw_file.c lib/format/raw_file.h \
 	lib/format/rewrite_command.c \
 	lib/format/row_places.c lib/format/row_places.h \
 	lib/format/safetensors.c \

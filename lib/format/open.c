@@ -369,7 +369,7 @@ static int visit_tensor(void *context, const struct stl_scan *scan, struct stl_t
         .rank = layout->rank,
         .byte_swapped = tensor->type.swapped,
         .column_major = layout->column_major,
-        .compressed = compressed,
+        .compressed = compressed || (tensor->source && tensor->source->chunks),
         .decoded = stl_needs_decoding(layout) || (tensor->source && tensor->source->decode),
     };
     rc = sink->visit(sink->context, &info);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "loader/batch_spans.h"
+#include "loader/chunk_budget.h"
 #include "loader/pipeline.h"
 #include "loader/ring.h"
 
@@ -95,7 +96,7 @@ uint64_t stl_share_data_bytes(const struct stl_share *share)
 bool stl_track_in_memory(const struct stl_track *track)
 {
     for (size_t i = 0; i < track->array->shard_count; i++)
-        if (!stl_source_in_memory(track->array->shards[i].source))
+        if (!stl_file_in_memory(track->files[i]))
             return false;
     return true;
 }
@@ -209,7 +210,7 @@ static int take_decoded_files(struct stl_budget *budget, const struct stl_files 
     uint64_t bytes = 0;
     for (size_t i = 0; i < files->count; i++) {
         const struct stl_source *source = files->all[i].source;
-        if (!source->decode)
+        if (!source->decode || files->all[i].chunks)
             continue;
         bytes = stl_add_capped(bytes, source->bytes);
         if (!largest || source->bytes > largest->bytes)
@@ -312,7 +313,8 @@ int stl_budget_divide(struct stl_budget *budget, const struct stl_demand *demand
                               "(%" PRIu64 " bytes); raise `memory` or lower `batch_size`",
                               BYTES(budget->total), BYTES(least.total), least.total);
     uint64_t left = budget->total - least.total;
-    if ((rc = take_decoded_files(budget, demand->files, &left, err)) < 0)
+    if ((rc = take_decoded_files(budget, demand->files, &left, err)) < 0 ||
+        (rc = stl_take_decoder_memory(budget, demand, &left, err)) < 0)
         return rc;
     take_lists(budget, &least, &left);
     take_ready_batches(budget, demand, &least, &left);
@@ -323,6 +325,7 @@ int stl_budget_divide(struct stl_budget *budget, const struct stl_demand *demand
     budget->image_bytes += least.image_bytes;
     if (demand->config->rows && (rc = stl_choose_caches(budget, demand, &left, err)) < 0)
         return rc;
+    stl_top_up_decoder(budget, demand, &left);
     take_ring(budget, demand->config, &least, left);
     return 0;
 }

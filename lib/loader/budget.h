@@ -4,6 +4,7 @@
 #define STL_LOADER_BUDGET_H
 
 #include "cache/cache.h"
+#include "chunks/needs.h"
 #include "loader/config.h"
 #include "loader/sharing.h"
 
@@ -33,6 +34,9 @@ struct stl_budget {
     uint64_t list_units;      /* the most units whose reads are planned at once */
     uint32_t ready_batches;   /* kept ready for the consumer */
     uint64_t ready_bytes;     /* a limit on those, where the caller decides their size */
+    struct stl_decoder_needs decoder_needs;
+    uint64_t decoder_bytes;   /* 0 if no file has chunks */
+    bool has_costly_rows;     /* reading one row by itself would decode a large chunk */
     struct stl_share *shares; /* of each track; the caller provides the room */
 };
 

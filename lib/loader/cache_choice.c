@@ -1,6 +1,6 @@
 /* Decides which caches the tracks that are not resident get in host memory. */
 #include "base/error.h"
-#include "loader/budget.h"
+#include "loader/chunk_budget.h"
 
 /* What one more request costs when the page cache answers it. */
 #define CACHED_REQUEST_COST_BYTES (4 * STL_KIB)
@@ -87,7 +87,8 @@ static struct offer best_for_exact_shuffle(const struct stl_share *share,
     const struct stl_cache_setting *setting = &share->setting;
     const double row_cost =
         (double)((demand->cached ? CACHED_REQUEST_COST_BYTES : STL_REQUEST_COST_BYTES) +
-                 setting->track->piece_bytes);
+                 stl_max(setting->track->piece_bytes,
+                         stl_track_chunk_cost(setting->track).row_bytes));
     /* Disks differ, so a cache must promise about twice the speed. */
     struct offer best = {STL_CACHE_KINDS, row_cost / 2 + 1};
     if (!demand->config->options.no_sweep && stl_resident_bytes(setting) > bytes) {

@@ -26,8 +26,6 @@ static int read_options(stl_loader_options *options, const stl_loader_options *g
         options->local_ranks = stl_count_local_ranks(options->world_size);
     options->prefetch = options->prefetch ? options->prefetch : DEFAULT_PREFETCH;
     options->block_bytes = options->block_bytes ? options->block_bytes : DEFAULT_BLOCK_BYTES;
-    if (!options->shuffle_window)
-        options->shuffle_window = DEFAULT_WINDOW_BYTES;
 
     if (options->shuffle > STL_SHUFFLE_BLOCK)
         return stl_fail_value(err, "%" PRIu32 " is no stl_shuffle", options->shuffle);
@@ -168,6 +166,9 @@ int stl_config_init(struct stl_config *config, stl_array *const *fields, size_t 
                     const stl_loader_options *options, stl_error *err)
 {
     int rc = read_options(&config->options, options, err);
+    config->has_default_window = !config->options.shuffle_window;
+    if (config->has_default_window)
+        config->options.shuffle_window = DEFAULT_WINDOW_BYTES;
     if (rc == 0)
         rc = copy_fields(config, fields, count, err);
     return rc < 0 ? rc : build_tracks(config, err);
@@ -181,6 +182,7 @@ void stl_config_clear(struct stl_config *config)
         stl_array_destroy(config->images[i]);
     }
     stl_draws_destroy((stl_draws *)config->options.draws);
+    stl_cuts_destroy(config->cuts);
     free(config->spanned);
     free(config->outputs);
     free(config->images);

@@ -16,6 +16,8 @@ struct stl_spanned_field {
 
 struct stl_config {
     stl_loader_options options; /* with the defaults filled in */
+    bool has_default_window;
+    struct stl_cuts *cuts; /* owned, or NULL; its tables belong to the reader thread */
     size_t field_count;
     stl_array **fields; /* what is read for each: of an image array, that is its innermost input */
     stl_array **images; /* of each field: the image array, or NULL */
@@ -73,7 +75,7 @@ void stl_config_clear(struct stl_config *config);
 
 /* order_options.c: makes the sampler that the options ask for, and warns of orders that will
  * disappoint. */
-int stl_config_make_sampler(const struct stl_config *config, struct stl_sampler **out,
+int stl_config_make_sampler(struct stl_config *config, struct stl_sampler **out,
                             struct stl_warnings *warnings, stl_error *err);
 
 /* shard_digest.c */

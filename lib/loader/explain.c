@@ -12,6 +12,9 @@
 /* From this many bytes a second, the link to the GPU may be the limit. */
 #define FAST_LINK_RATE 4e9
 
+#define MOST_NOTES 3
+#define MOST_NOTE_BYTES 600
+
 struct explanation {
     stl_loader *loader;
     const struct stl_share *share; /* of the largest track */
@@ -95,6 +98,30 @@ static void explain_decoders(struct explanation *explanation)
         say(explanation, "The CPU decodes the images.");
 }
 
+static void explain_chunks(struct explanation *explanation)
+{
+    const struct stl_resources *resources = &explanation->loader->resources;
+    const struct stl_decoder_needs *needs = &resources->budget.decoder_needs;
+    const struct stl_decoder *decoder = explanation->loader->reader.queue.decoder;
+    if (!decoder)
+        return;
+    const uint64_t threads = stl_decoder_divide(needs, resources->budget.decoder_bytes).threads;
+    say(explanation,
+        "Chunks of up to %s are decoded on up to %" PRIu64 " thread%s, with %s of the budget%s. "
+        "So far %" PRIu64 " were decoded, with %s in all.",
+        BYTES(needs->largest->grid.chunk_bytes), threads, threads == 1 ? "" : "s",
+        BYTES(resources->budget.decoder_bytes),
+        threads < needs->threads ? "; a larger `memory` would allow more threads" : "",
+        (uint64_t)decoder->chunks_decoded, BYTES(decoder->bytes_decoded));
+    for (size_t i = 0, notes = 0; i < resources->files.count && notes < MOST_NOTES; i++) {
+        const struct stl_chunks *chunks = resources->files.all[i].chunks;
+        if (chunks && chunks->note && !strstr(explanation->text, chunks->note)) {
+            say(explanation, "%.*s", MOST_NOTE_BYTES, chunks->note);
+            notes++;
+        }
+    }
+}
+
 static void advise_on_reads(struct explanation *explanation)
 {
     const stl_loader_options *options = &explanation->loader->config.options;
@@ -114,8 +141,9 @@ static void advise_on_reads(struct explanation *explanation)
             must_ask ? ", with io=\"resident\"," : "");
     }
     if (options->shuffle == STL_SHUFFLE_FULL &&
-        share->setting.track->piece_bytes * share->setting.track->items.whole <
-            STL_REQUEST_COST_BYTES)
+        (explanation->loader->resources.budget.has_costly_rows ||
+         share->setting.track->piece_bytes * share->setting.track->items.whole <
+             STL_REQUEST_COST_BYTES))
         say(explanation,
             "shuffle=\"block\" would read the data only once an epoch, in large reads.");
 }
@@ -158,7 +186,11 @@ static void explain_waits(struct explanation *explanation, double part_of_time)
     const enum stl_wait_cause cause = longest_wait(&explanation->totals);
     const bool is_decoding = cause == STL_WAIT_FOR_CPU && explanation->loader->config.decodes;
     say(explanation, "The loop has waited for the loader %.0f%% of its time, mostly for %s.",
-        100 * part_of_time, is_decoding ? "images to be decoded" : causes[cause]);
+        100 * part_of_time,
+        is_decoding ? "images to be decoded"
+        : cause == STL_WAIT_FOR_READS && explanation->loader->reader.queue.decoder
+            ? "chunks to be read and decoded"
+            : causes[cause]);
     if (is_decoding)
         say(explanation, "Smaller images, saved as baseline JPEG, are quicker to decode.");
     else if (cause == STL_WAIT_FOR_READS)
@@ -207,6 +239,7 @@ int stl_loader_explain(stl_loader *loader, char *text, size_t capacity, stl_erro
     } else {
         explanation.share = &loader->resources.budget.shares[loader->config.largest_track];
         explain_source(&explanation);
+        explain_chunks(&explanation);
         if (loader->config.decodes)
             explain_decoders(&explanation);
         explain_limit(&explanation);

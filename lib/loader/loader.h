@@ -47,7 +47,8 @@ void stl_loader_end_threads(stl_loader *loader);
  * it slow. */
 int stl_loader_make_report(stl_loader *loader, stl_error *err);
 
-/* remote_warning.c: call it once the caches are chosen. */
+/* remote_warning.c and chunk_warning.c: call these once the caches are chosen. */
+int stl_loader_warn_of_chunks(stl_loader *loader, stl_error *err);
 int stl_loader_warn_of_small_requests(stl_loader *loader, stl_error *err);
 
 #endif

@@ -2,6 +2,9 @@ libinternal_la_SOURCES += \
 	lib/loader/batch_spans.c lib/loader/batch_spans.h \
 	lib/loader/budget.c lib/loader/budget.h \
 	lib/loader/cache_choice.c \
+	lib/loader/chunk_budget.c lib/loader/chunk_budget.h \
+	lib/loader/chunk_order.c lib/loader/chunk_order.h \
+	lib/loader/chunk_warning.c \
 	lib/loader/config.c lib/loader/config.h \
 	lib/loader/encoded_rows.c lib/loader/encoded_rows.h \
 	lib/loader/explain.c \

@@ -1,7 +1,7 @@
 /* Turns a loader's options into its sampler, and warns of orders that will disappoint. */
 #include <stdlib.h>
 
-#include "loader/config.h"
+#include "loader/chunk_order.h"
 
 /* Rows that overlap more than this many times are shuffled badly by blocks. */
 #define MOST_OVERLAP 4
@@ -176,16 +176,18 @@ static int warn_of_overlap(const struct stl_config *config, const struct stl_out
                     recipe->window_rows, uses);
 }
 
-static int warn_of_block_shuffle(const struct stl_config *config, const struct stl_recipe *recipe,
-                                 struct stl_warnings *warnings, stl_error *err)
+static int settle_block_shuffle(struct stl_config *config, struct stl_recipe *recipe,
+                                struct stl_warnings *warnings, stl_error *err)
 {
     int rc = warn_of_narrow_window(recipe, warnings, err);
+    if (rc == 0)
+        rc = stl_fit_blocks_to_chunks(config, recipe, widest_row(config), warnings, err);
     for (size_t i = 0; i < config->output_count && rc == 0; i++)
         rc = warn_of_overlap(config, &config->outputs[i], recipe, warnings, err);
     return rc;
 }
 
-int stl_config_make_sampler(const struct stl_config *config, struct stl_sampler **out,
+int stl_config_make_sampler(struct stl_config *config, struct stl_sampler **out,
                             struct stl_warnings *warnings, stl_error *err)
 {
     const stl_loader_options *options = &config->options;
@@ -194,10 +196,10 @@ int stl_config_make_sampler(const struct stl_config *config, struct stl_sampler 
         return rc;
     if (!options->batch_size)
         return stl_submitted_sampler_create(out, err);
-    const struct stl_schedule schedule = make_schedule(config);
+    struct stl_schedule schedule = make_schedule(config);
     rc = check_has_batches(&schedule, options->repeat, warnings, err);
     if (rc == 0 && options->shuffle == STL_SHUFFLE_BLOCK)
-        rc = warn_of_block_shuffle(config, &schedule.recipe, warnings, err);
+        rc = settle_block_shuffle(config, &schedule.recipe, warnings, err);
     if (rc < 0)
         return rc;
     const struct stl_shard_digest shards = stl_config_digest_shards(config);

@@ -301,6 +301,13 @@ void stl_pipeline_note_submission(struct stl_pipeline *pipeline)
     pthread_mutex_unlock(&pipeline->lock);
 }
 
+void stl_pipeline_wake_reader(struct stl_pipeline *pipeline)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    wake_reader(pipeline);
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
 int stl_pipeline_save_state(struct stl_pipeline *pipeline, char *json, size_t capacity,
                             stl_error *err)
 {

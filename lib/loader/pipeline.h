@@ -175,6 +175,9 @@ int stl_pipeline_wait(struct stl_pipeline *pipeline, int64_t timeout_ms, stl_err
 /* Wakes the reader and the consumer, after something was given to the submitted sampler. */
 void stl_pipeline_note_submission(struct stl_pipeline *pipeline);
 
+/* Any thread may call this. */
+void stl_pipeline_wake_reader(struct stl_pipeline *pipeline);
+
 int stl_pipeline_save_state(struct stl_pipeline *pipeline, char *json, size_t capacity,
                             stl_error *err);
 stl_error stl_pipeline_first_bad_image(struct stl_pipeline *pipeline);

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "chunks/decoder.h"
+#include "loader/chunk_budget.h"
 
 /* Small parts are planned several at a time, so that their reads start in one system call. */
 #define MOST_PARTS_A_TURN 64
@@ -14,6 +16,31 @@
 
 /* The longest sleep while a cache waits for something that cannot wake the reader. */
 #define POLL_NS 1000000
+
+static void wake_reader(void *pipeline)
+{
+    stl_pipeline_wake_reader(pipeline);
+}
+
+static int create_decoder(struct stl_reader *reader, stl_error *err)
+{
+    const struct stl_budget *budget = &reader->resources->budget;
+    const struct stl_decoder_setting setting = {.queue = &reader->queue,
+                                                .files = &reader->resources->files,
+                                                .needs = budget->decoder_needs,
+                                                .bytes = budget->decoder_bytes,
+                                                .io = reader->config->options.io,
+                                                .notify = wake_reader,
+                                                .context = reader->pipeline};
+    const int rc = stl_decoder_create(&reader->queue.decoder, &setting, err);
+    for (size_t i = 0; i < reader->config->track_count && rc == 0; i++) {
+        const struct stl_track *track = &reader->config->tracks[i];
+        if (stl_share_reads_in_order(&budget->shares[i]))
+            stl_decoder_expect_order(reader->queue.decoder, track->files,
+                                     track->array->shard_count);
+    }
+    return rc;
+}
 
 int stl_reader_init(struct stl_reader *reader, struct stl_pipeline *pipeline,
                     struct stl_sampler *sampler, stl_error *err)
@@ -33,6 +60,8 @@ int stl_reader_init(struct stl_reader *reader, struct stl_pipeline *pipeline,
 
     struct stl_device *device = resources->device;
     int rc = stl_planner_init(&reader->planner, resources, err);
+    if (rc == 0 && resources->budget.decoder_bytes)
+        rc = create_decoder(reader, err);
     if (rc == 0)
         rc = device->ops->pin(device, (void **)&reader->ring.memory, reader->ring.bytes, err);
     for (size_t i = 0; i < config->track_count && rc == 0; i++)
@@ -54,6 +83,7 @@ void stl_reader_clear(struct stl_reader *reader)
         stl_caches_destroy(reader->caches[i]);
     device->ops->unpin(device, reader->ring.memory, reader->ring.bytes);
     device->ops->event_destroy(device, reader->clock.event);
+    stl_decoder_destroy(reader->queue.decoder);
     stl_planner_clear(&reader->planner);
     free(reader->caches);
     reader->pipeline = NULL;
@@ -141,10 +171,10 @@ static int plan_parts(struct stl_reader *reader, uint64_t batches_taken, stl_err
     for (uint64_t rows = 0;
          parts < MOST_PARTS_A_TURN && rows < MOST_ROWS_A_TURN && has_room_for_part(reader);
          parts++) {
-        /* A cache answers this by letting a batch read its own rows. From a server, a request for
-         * each row would take longer than waiting for the cache. */
+        /* A cache answers this by letting a batch read its own rows. A request to a server or a
+         * large chunk for each row would take longer than waiting for the cache. */
         planner->progress.consumer_is_running_low =
-            !reader->resources->io.remote_files &&
+            !reader->resources->io.remote_files && !reader->resources->budget.has_costly_rows &&
             planner->batches_planned - batches_taken <= reader->config->options.prefetch;
         struct stl_part *part = stl_part_at(reader->pipeline, reader->planned);
         int rc = stl_plan_part(planner, part, err);
@@ -211,7 +241,8 @@ static int take_turn(struct stl_reader *reader, const struct stl_snapshot *snaps
 
 static enum stl_wait_cause state_of(const struct stl_reader *reader)
 {
-    if (reader->queue.in_flight || any_cache_needs_polling(reader))
+    const struct stl_decoder *decoder = reader->queue.decoder;
+    if (reader->queue.in_flight || (decoder && decoder->reads) || any_cache_needs_polling(reader))
         return STL_WAIT_FOR_READS;
     return reader->planner.has_batch ? STL_WAIT_FOR_CPU : STL_WAIT_FOR_IDS;
 }

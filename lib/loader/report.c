@@ -60,11 +60,13 @@ static void explain_reads(stl_loader *loader)
 {
     const struct stl_io_choice *choice = &loader->resources.io;
     const stl_io io = loader->config.options.io;
+    if (loader->resources.budget.decoder_bytes)
+        add_reason(&loader->report, "its chunks are decoded");
     if (choice->remote_files)
         add_reason(&loader->report, "it is fetched from a server");
     else if (choice->file_set)
         add_reason(&loader->report, "threads open and read its many files, through the page cache");
-    else if (io != STL_IO_DIRECT && io != STL_IO_BUFFERED)
+    else if (choice->engine && io != STL_IO_DIRECT && io != STL_IO_BUFFERED)
         add_reason(&loader->report, "it is %sin the page cache", choice->cached ? "" : "not ");
     if (choice->uring_refusal.code)
         add_reason(&loader->report, "%.200s", choice->uring_refusal.message);
@@ -122,6 +124,8 @@ int stl_loader_make_report(stl_loader *loader, stl_error *err)
     explain_caches(loader, share);
     explain_reads(loader);
     rc = warn_of_small_budget(loader, share, err);
+    if (rc == 0)
+        rc = stl_loader_warn_of_chunks(loader, err);
     return rc < 0 ? rc : stl_loader_warn_of_small_requests(loader, err);
 }
 
@@ -162,6 +166,12 @@ static stl_loader_stats running_stats(const stl_loader *loader)
         .read_requests = loader->reader.queue.requests,
     };
     add_memory_stats(loader, &stats);
+    const struct stl_decoder *decoder = loader->reader.queue.decoder;
+    if (decoder) {
+        stats.chunks_decoded = decoder->chunks_decoded;
+        stats.bytes_decoded = decoder->bytes_decoded;
+        stats.memory_used += decoder->host_bytes;
+    }
     return stats;
 }
 

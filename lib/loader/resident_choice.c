@@ -1,9 +1,11 @@
 /* Decides which tracks are kept whole in host memory. */
 #include "base/error.h"
-#include "loader/budget.h"
+#include "loader/chunk_budget.h"
 
 /* A larger budget also gives the ready batches and the planner's lists a little more. */
 #define SIZE_ADVICE_MARGIN (4 * STL_MIB)
+
+#define MANY_BLOCKS 8
 
 static bool may_become_resident(const struct stl_share *share, const struct stl_demand *demand)
 {
@@ -13,9 +15,14 @@ static bool may_become_resident(const struct stl_share *share, const struct stl_
         return false;
     if (io == STL_IO_RESIDENT || stl_track_in_memory(share->setting.track))
         return true;
-    /* Under the block shuffle, each of several ranks reads only its own share of an epoch. */
+    /* Under the block shuffle, each of several ranks reads only its own share of an epoch. But
+     * if a chunk spans many blocks, as one of labels may, each rank needs every chunk. */
+    const struct stl_track *track = share->setting.track;
     return io == STL_IO_AUTO &&
-           !(schedule && schedule->recipe.shuffle == STL_SHUFFLE_BLOCK && schedule->world_size > 1);
+           !(schedule && schedule->recipe.shuffle == STL_SHUFFLE_BLOCK &&
+             schedule->world_size > 1 &&
+             stl_track_chunk_cost(track).row_bytes / MANY_BLOCKS / schedule->recipe.block_rows <
+                 stl_max(stl_track_id_bytes(track), 1));
 }
 
 /* Returns the smallest track that may still become resident, or NULL. Adds up the bytes of all such

@@ -4,26 +4,59 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "storage/tasks.h"
+
+/* Lists a source, and those that its chunks lie in, from `count` on. Returns the new count. With
+ * NULL for the list, it only counts. */
+static size_t list_source(struct stl_source *source, struct stl_source **list, size_t count)
+{
+    if (list)
+        list[count] = source;
+    count++;
+    for (size_t i = 0; source->chunks && i < source->chunks->file_count; i++)
+        count = list_source(source->chunks->files[i], list, count);
+    return count;
+}
+
+static size_t list_sources(const struct stl_config *config, struct stl_source **list)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < config->track_count; i++) {
+        const stl_array *array = config->tracks[i].array;
+        for (size_t k = 0; k < array->shard_count; k++)
+            count = list_source(array->shards[k].source, list, count);
+    }
+    return count;
+}
+
+/* Has the loader decode files chunk by chunk: those that must be, or `all` that can be. Returns
+ * whether that changed any. */
+static bool use_chunks(const struct stl_files *files, bool all)
+{
+    bool changed = false;
+    for (struct stl_file *file = files->all; file < files->all + files->count; file++) {
+        const struct stl_chunks *chunks =
+            all || stl_source_is_chunked(file->source) ? file->source->chunks : NULL;
+        changed = changed || chunks != file->chunks;
+        file->chunks = chunks;
+        file->alignment = chunks ? chunks->alignment : file->alignment;
+    }
+    return changed;
+}
 
 int stl_resources_init(struct stl_resources *resources, struct stl_config *config, stl_error *err)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < config->track_count; i++)
-        count += config->tracks[i].array->shard_count;
+    const size_t count = list_sources(config, NULL);
     struct stl_source **sources = calloc(count + 1, sizeof(struct stl_source *));
     resources->budget.shares = calloc(config->track_count + 1, sizeof *resources->budget.shares);
     if (!sources || !resources->budget.shares) {
         free(sources);
         return stl_fail_memory(err);
     }
-    count = 0;
-    for (size_t i = 0; i < config->track_count; i++) {
-        const stl_array *array = config->tracks[i].array;
-        for (size_t k = 0; k < array->shard_count; k++)
-            sources[count++] = array->shards[k].source;
-    }
-    int rc = stl_files_init(&resources->files, sources, count, err);
+    int rc = stl_files_init(&resources->files, sources, list_sources(config, sources), err);
     free(sources);
+    if (rc == 0)
+        use_chunks(&resources->files, false);
     return rc;
 }
 
@@ -50,7 +83,19 @@ static int divide_budget(struct stl_resources *resources, struct stl_config *con
         .on_cpu = on_cpu,
         .cached = resources->io.cached,
     };
-    return stl_budget_divide(&resources->budget, &demand, err);
+    /* Files that do not fit once they are decoded whole may still be read in chunks. */
+    use_chunks(&resources->files, false);
+    const int rc = stl_budget_divide(&resources->budget, &demand, err);
+    if (rc == -EINVAL && use_chunks(&resources->files, true) &&
+        stl_budget_divide(&resources->budget, &demand, NULL) == 0)
+        return 0;
+    return rc;
+}
+
+static int prepare_chunks(void *files, size_t index, stl_error *err)
+{
+    const struct stl_file *file = (struct stl_file *)files + index;
+    return file->chunks ? stl_source_prepare_chunks(file->source, err) : 0;
 }
 
 /* Batches on a GPU take no host memory. While the device is undecided, a budget that would do
@@ -189,6 +234,8 @@ int stl_resources_acquire(struct stl_resources *resources, struct stl_config *co
                            err);
     if (rc == 0)
         rc = stl_files_load(&resources->files, err);
+    if (rc == 0 && resources->budget.decoder_bytes)
+        rc = stl_run_tasks(prepare_chunks, resources->files.all, resources->files.count, err);
     if (rc == 0)
         rc = set_up_device(resources, config, err);
     return rc < 0 ? rc : make_batch_pool(resources, config, err);

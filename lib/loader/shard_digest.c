@@ -10,7 +10,7 @@
 /* The CRC of the file's name without its folder, or 0 for an array in memory. */
 static uint64_t hash_name(const struct stl_source *source)
 {
-    if (!source->path)
+    if (!source->path && !source->chunks)
         return 0;
     const char *slash = strrchr(source->name, '/');
     const char *name = slash ? slash + 1 : source->name;

@@ -1,13 +1,16 @@
 #include "sampler/block_sequence.h"
 
 #include "base/math.h"
+#include "base/starts.h"
 
 #define CHUNK 1024
 
 void stl_block_sequence_init(struct stl_block_sequence *sequence, uint64_t rows,
-                             uint64_t block_rows, uint64_t key)
+                             uint64_t block_rows, struct stl_cut_list *cuts, uint64_t key)
 {
     const uint64_t blocks = stl_div_up(rows, block_rows);
+    sequence->cuts = cuts;
+    sequence->key = key;
     sequence->rows = rows;
     sequence->block_rows = block_rows;
     sequence->missing_rows = blocks * block_rows - rows;
@@ -62,6 +65,37 @@ static void find_rows_in_slots(struct stl_block_sequence sequence, uint64_t firs
     }
 }
 
+/* The same for uneven blocks. It searches those of the stretch, without a branch. */
+static void find_rows_by_cuts(const struct stl_block_sequence *sequence, struct stl_range stretch,
+                              uint64_t *indices, size_t count)
+{
+    const struct stl_block_table *table =
+        stl_cut_list_blocks(sequence->cuts, sequence->block_rows, sequence->key);
+    const size_t first = stl_first_above(table->ends, table->count, stretch.first);
+    const size_t last =
+        stl_first_above(table->ends, table->count, stretch.first + stretch.count - 1);
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t place = stretch.first + indices[i];
+        size_t slot = first;
+        for (size_t left = last - first + 1; left > 1; left -= left / 2)
+            slot += table->ends[slot + left / 2 - 1] <= place ? left / 2 : 0;
+        indices[i] = place + table->shifts[slot];
+    }
+}
+
+static size_t list_ranges_by_cuts(const struct stl_block_sequence *sequence,
+                                  struct stl_range stretch, uint64_t base, struct stl_range *ranges)
+{
+    const struct stl_block_table *table =
+        stl_cut_list_blocks(sequence->cuts, sequence->block_rows, sequence->key);
+    const uint64_t end = stretch.first + stretch.count;
+    size_t count = 0, slot = stl_first_above(table->ends, table->count, stretch.first);
+    for (uint64_t place = stretch.first; place < end; place = table->ends[slot++])
+        ranges[count++] = (struct stl_range){base + place + table->shifts[slot],
+                                             stl_min(table->ends[slot], end) - place};
+    return count;
+}
+
 void stl_block_sequence_shuffle(const struct stl_block_sequence *sequence, struct stl_range stretch,
                                 uint64_t key, uint64_t *indices, size_t count)
 {
@@ -70,6 +104,10 @@ void stl_block_sequence_shuffle(const struct stl_block_sequence *sequence, struc
     struct stl_permutation mixer;
     stl_permutation_init(&mixer, stretch.count, key);
     stl_permutation_apply(&mixer, indices, count);
+    if (sequence->cuts) {
+        find_rows_by_cuts(sequence, stretch, indices, count);
+        return;
+    }
 
     const uint64_t block_rows = sequence->block_rows;
     const uint64_t first_slot = padded_place(sequence, stretch.first) / block_rows;
@@ -86,6 +124,8 @@ void stl_block_sequence_shuffle(const struct stl_block_sequence *sequence, struc
 size_t stl_block_sequence_ranges(const struct stl_block_sequence *sequence,
                                  struct stl_range stretch, uint64_t base, struct stl_range *ranges)
 {
+    if (sequence->cuts)
+        return list_ranges_by_cuts(sequence, stretch, base, ranges);
     size_t count = 0;
     for (; stretch.count; count++) {
         uint64_t row = 0;

@@ -23,6 +23,7 @@ struct epoch_sampler {
     struct stl_sampler sampler;
     struct stl_schedule schedule;
     struct stl_shard_digest shards;
+    struct stl_cuts *cuts;
     bool repeat;
 
     struct stl_cursor reader_cursor; /* at the batch that the reader gets next */
@@ -124,7 +125,7 @@ static struct place place_for_named_epoch(const struct epoch_sampler *self, uint
 static struct stl_state consumer_state(const struct epoch_sampler *self)
 {
     return (struct stl_state){self->schedule, self->consumer.cursor, self->shards,
-                              self->consumer.lacks_shards};
+                              self->consumer.lacks_shards, self->cuts};
 }
 
 static int target_saved_state(struct epoch_sampler *self, const char *json,
@@ -148,8 +149,8 @@ static bool prefetch_is_still_valid(const struct epoch_sampler *self)
     const struct stl_cursor now = stl_schedule_skip_finished_epoch(schedule, self->consumer.cursor);
     const struct stl_cursor then = stl_schedule_skip_finished_epoch(schedule, self->target.cursor);
     return recipe->seed == target->seed && recipe->block_rows == target->block_rows &&
-           recipe->window_rows == target->window_rows && now.epoch == then.epoch &&
-           now.position == then.position && now.lanes == then.lanes &&
+           recipe->window_rows == target->window_rows && recipe->cuts == target->cuts &&
+           now.epoch == then.epoch && now.position == then.position && now.lanes == then.lanes &&
            now.lane_batch == then.lane_batch;
 }
 
@@ -228,6 +229,7 @@ int stl_epoch_sampler_create(struct stl_sampler **out, const struct stl_schedule
     };
     self->schedule = *schedule;
     self->shards = *shards;
+    self->cuts = schedule->recipe.cuts;
     self->repeat = repeat;
     self->consumer = start_of_epoch(self, 0);
     rewind_to_consumer(self);

@@ -1,6 +1,7 @@
 libinternal_la_SOURCES += \
 	lib/sampler/alias_table.c lib/sampler/alias_table.h \
 	lib/sampler/block_sequence.c lib/sampler/block_sequence.h \
+	lib/sampler/cuts.c lib/sampler/cuts.h \
 	lib/sampler/draws.c lib/sampler/draws.h \
 	lib/sampler/epoch_sampler.c \
 	lib/sampler/length_batches.c \

@@ -105,7 +105,8 @@ static void find_piece(struct piece *piece, const struct stl_order *order, size_
     piece->rounds =
         piece->quota ? find_rounds(order, source, window, piece->draws) : (struct stl_range){0, 0};
     piece->key = stl_derive(stl_mix(pass_key), first - pass_start);
-    stl_block_sequence_init(&piece->blocks, rows, order->recipe.block_rows, pass_key);
+    stl_block_sequence_init(&piece->blocks, rows, order->recipe.block_rows,
+                            stl_recipe_cuts(&order->recipe, source), pass_key);
 }
 
 /* The places in the pass's sequence of blocks that are one lane's own. The shared stretch comes

@@ -38,7 +38,8 @@ void stl_order_init(struct stl_order *order, const struct stl_recipe *recipe,
         return;
     cut_into_windows(order);
     if (!recipe->draws)
-        stl_block_sequence_init(&order->blocks, recipe->rows, recipe->block_rows, order->key);
+        stl_block_sequence_init(&order->blocks, recipe->rows, recipe->block_rows,
+                                stl_recipe_cuts(recipe, 0), order->key);
 }
 
 /* The places in the sequence of blocks that make up one window of one lane. */

@@ -18,7 +18,15 @@ struct stl_recipe {
     uint64_t block_rows;    /* of the block shuffle, as is the next */
     uint64_t window_rows;   /* the most that a lane mixes at once */
     const stl_draws *draws; /* NULL if each epoch is a permutation of all rows */
+    /* Where the block shuffle's blocks may end; NULL if they have one length. */
+    struct stl_cuts *cuts;
 };
+
+/* The cuts of all rows, or of a mixture's source; or NULL. */
+static inline struct stl_cut_list *stl_recipe_cuts(const struct stl_recipe *recipe, size_t source)
+{
+    return recipe->cuts ? &recipe->cuts->lists[source] : NULL;
+}
 
 /* Whether each epoch is the file order, the exact shuffle or the block shuffle of all rows. */
 static inline bool stl_recipe_is_permutation(const struct stl_recipe *recipe)

@@ -65,21 +65,23 @@ int stl_state_write(const struct stl_state *state, char *json, size_t capacity, 
     spell_digest(&state->shards, digest);
     if (!state->lacks_shards)
         snprintf(shards, sizeof shards, ", \"shards\": \"%s\"", digest);
-    char blocks[128] = "", draws[160] = "";
+    char blocks[128] = "", cuts[32] = "", draws[160] = "";
     if (recipe->draws)
         spell_draws(state, draws, sizeof draws);
     if (recipe->shuffle == STL_SHUFFLE_BLOCK)
         snprintf(blocks, sizeof blocks,
                  ", \"block_rows\": %" PRIu64 ", \"window_rows\": %" PRIu64 ", \"lanes\": %" PRIu64,
                  recipe->block_rows, recipe->window_rows, cursor.lanes);
+    if (recipe->cuts)
+        snprintf(cuts, sizeof cuts, ", \"chunks\": %" PRIu32, recipe->cuts->digest);
     /* A seed that a double cannot hold is a string, which no JSON reader rounds. */
     const char *quote = recipe->seed >> 53 ? "\"" : "";
     int length = snprintf(
         json, json ? capacity : 0,
         "{\"version\": %d, \"rows\": %" PRIu64 ", \"shuffle\": \"%s\", "
-        "\"seed\": %s%" PRIu64 "%s, \"epoch\": %" PRIu64 ", \"position\": %" PRIu64 "%s%s%s}",
+        "\"seed\": %s%" PRIu64 "%s, \"epoch\": %" PRIu64 ", \"position\": %" PRIu64 "%s%s%s%s}",
         STATE_VERSION, recipe->draws ? recipe->draws->rows : recipe->rows, name_order(recipe),
-        quote, recipe->seed, quote, cursor.epoch, cursor.position, blocks, draws, shards);
+        quote, recipe->seed, quote, cursor.epoch, cursor.position, blocks, cuts, draws, shards);
     if (!json || (size_t)length >= capacity)
         return stl_fail(err, STL_ERROR_VALUE, ERANGE, "the state needs a buffer of %d bytes",
                         length + 1);
@@ -236,6 +238,26 @@ static bool shards_differ(const char *saved, const struct stl_shard_digest *shar
     return same[COUNT] && (!same[CONTENTS] || (same[NAME_SET] && !same[NAMES]));
 }
 
+/* Takes the loader's cuts if the state was saved with any. Other cuts give another order, which
+ * matters only within an epoch, or for a mixture's passes. */
+static int read_cuts(struct stl_state *saved, const json_t *object, stl_error *err)
+{
+    struct stl_recipe *recipe = &saved->schedule.recipe;
+    recipe->cuts = NULL;
+    if (recipe->shuffle != STL_SHUFFLE_BLOCK || !json_object_get(object, "chunks"))
+        return 0;
+    uint64_t digest;
+    const int rc = read_number(object, "chunks", 0, UINT32_MAX, &digest, err);
+    recipe->cuts = saved->cuts;
+    if (rc < 0 || (recipe->cuts && recipe->cuts->digest == digest) ||
+        !(is_mid_epoch(saved) || recipe->draws))
+        return rc;
+    return stl_fail_value(err,
+                          "the state's blocks follow the chunks of the data that it was saved on, "
+                          "and this data has other chunks: open the same files and fields, or call "
+                          "set_epoch instead");
+}
+
 static int read_object(struct stl_state *state, const json_t *object, struct stl_warnings *warnings,
                        stl_error *err)
 {
@@ -254,6 +276,8 @@ static int read_object(struct stl_state *state, const json_t *object, struct stl
     if (rc == 0 && saved.schedule.recipe.rows != recipe->rows)
         return adapt_to_new_length(state, &saved, "an epoch", saved.schedule.recipe.rows,
                                    recipe->rows, warnings, err);
+    if (rc == 0)
+        rc = read_cuts(&saved, object, err);
     const char *weights = json_string_value(json_object_get(object, "weights"));
     if (rc < 0 || (rc = warn_of_other_weights(&saved, weights, warnings, err)) < 0)
         return rc;

@@ -18,7 +18,8 @@ struct stl_state {
     struct stl_schedule schedule;
     struct stl_cursor cursor;
     struct stl_shard_digest shards;
-    bool lacks_shards; /* the JSON has no digest, as in the first release */
+    bool lacks_shards;     /* the JSON has no digest, as in the first release */
+    struct stl_cuts *cuts; /* of the loader's data, which a loaded state may not have used */
 };
 
 /* Returns the length of the JSON, or -ERANGE if it does not fit. */

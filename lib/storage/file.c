@@ -54,6 +54,14 @@ void stl_files_clear(struct stl_files *files)
     *files = (struct stl_files){0};
 }
 
+bool stl_files_have_chunks(const struct stl_files *files)
+{
+    for (size_t i = 0; i < files->count; i++)
+        if (files->all[i].chunks)
+            return true;
+    return false;
+}
+
 struct stl_file *stl_files_find(const struct stl_files *files, const struct stl_source *source)
 {
     return bsearch(source, files->all, files->count, sizeof *files->all, compare_source_with_file);
@@ -61,7 +69,8 @@ struct stl_file *stl_files_find(const struct stl_files *files, const struct stl_
 
 static int load_file(void *files, size_t index, stl_error *err)
 {
-    return stl_source_load(((struct stl_file *)files)[index].source, err);
+    const struct stl_file *file = (struct stl_file *)files + index;
+    return file->chunks ? 0 : stl_source_load(file->source, err);
 }
 
 int stl_files_load(const struct stl_files *files, stl_error *err)

@@ -5,10 +5,11 @@
 #include "storage/source.h"
 
 struct stl_file {
-    struct stl_source *source; /* the loader's fields keep it alive */
-    uint64_t alignment;        /* of a read's offset, length and buffer; 1 if there is no rule */
-    bool is_remote;            /* read from a server */
-    bool direct;               /* read with O_DIRECT, past the page cache */
+    struct stl_source *source;       /* the loader's fields keep it alive */
+    const struct stl_chunks *chunks; /* set if this loader decodes the rows chunk by chunk */
+    uint64_t alignment; /* of a read's offset, length and buffer; 1 if there is no rule */
+    bool is_remote;     /* read from a server */
+    bool direct;        /* read with O_DIRECT, past the page cache */
 
     /* These belong to descriptors.c. */
     _Atomic uint32_t references; /* 0 while closed; else 1, plus the reads in flight */
@@ -27,6 +28,13 @@ int stl_files_init(struct stl_files *files, struct stl_source **sources, size_t 
                    stl_error *err);
 void stl_files_clear(struct stl_files *files);
 
+static inline bool stl_file_in_memory(const struct stl_file *file)
+{
+    return stl_source_in_memory(file->source) && !file->chunks;
+}
+
+bool stl_files_have_chunks(const struct stl_files *files);
+
 struct stl_file *stl_files_find(const struct stl_files *files, const struct stl_source *source);
 
 /* The host memory that describes the files and their sources. Decoded rows are not included. */
@@ -44,6 +52,9 @@ uint64_t stl_file_request_cost(const struct stl_file *file);
 /* Checks that a local file is still the one that was opened, and sets `direct` and `alignment`. If
  * the file system refuses O_DIRECT, the file is read through the page cache. */
 int stl_file_prepare(struct stl_file *file, bool try_direct, stl_error *err);
+
+/* Reads one byte, and returns whether it came from the page cache. */
+bool stl_reads_from_page_cache(int fd, uint64_t offset);
 
 /* Whether at least three quarters of a sample of the local files' bytes are in the page cache. */
 bool stl_files_are_cached(const struct stl_files *files);

@@ -74,7 +74,7 @@ static int open_remote_file(struct stl_handle *handle, const char *address, stl_
     handle->buffer = malloc(STL_OBJECT_PAGE_BYTES);
     if (!handle->buffer)
         return stl_fail_memory(err);
-    const int rc = stl_object_open(&handle->object, address, remote, handle->buffer, err);
+    const int rc = stl_object_open(&handle->object, address, remote, handle->buffer, NULL, err);
     if (rc < 0) {
         free(handle->buffer);
         return rc;

@@ -24,11 +24,13 @@ void stl_object_release(struct stl_object *object)
     free(object);
 }
 
-static int fetch_first_page(struct stl_object *object, uint8_t *page, stl_error *err)
+static int fetch_first_page(struct stl_object *object, uint8_t *page, const atomic_bool *cancelled,
+                            stl_error *err)
 {
     struct stl_fetch fetch = {.remote = object->remote,
                               .address = object->address,
                               .name = object->name,
+                              .cancelled = cancelled,
                               .length = STL_OBJECT_PAGE_BYTES,
                               .out = page};
     const int rc = stl_fetch(&fetch, err);
@@ -37,7 +39,8 @@ static int fetch_first_page(struct stl_object *object, uint8_t *page, stl_error 
 }
 
 int stl_object_open(struct stl_object **out, const char *address, stl_remote *remote,
-                    uint8_t first_page[STL_OBJECT_PAGE_BYTES], stl_error *err)
+                    uint8_t first_page[STL_OBJECT_PAGE_BYTES], const atomic_bool *cancelled,
+                    stl_error *err)
 {
     const size_t address_bytes = strlen(address) + 1;
     struct stl_object *object = calloc(1, sizeof *object + address_bytes);
@@ -47,7 +50,8 @@ int stl_object_open(struct stl_object **out, const char *address, stl_remote *re
     memcpy(object->address, address, address_bytes);
     object->remote = stl_remote_retain(remote);
     object->name = stl_public_address(address);
-    const int rc = object->name ? fetch_first_page(object, first_page, err) : stl_fail_memory(err);
+    const int rc =
+        object->name ? fetch_first_page(object, first_page, cancelled, err) : stl_fail_memory(err);
     if (rc < 0)
         stl_object_release(object);
     else

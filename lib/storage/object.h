@@ -16,9 +16,10 @@ struct stl_object {
 };
 
 /* Makes an object for the version that the server has now. The same request brings the file's first
- * page, or all of a shorter file, to `first_page`. */
+ * page, or all of a shorter file, to `first_page`. `cancelled` may be NULL. */
 int stl_object_open(struct stl_object **out, const char *address, stl_remote *remote,
-                    uint8_t first_page[STL_OBJECT_PAGE_BYTES], stl_error *err);
+                    uint8_t first_page[STL_OBJECT_PAGE_BYTES], const atomic_bool *cancelled,
+                    stl_error *err);
 
 struct stl_object *stl_object_retain(struct stl_object *object);
 void stl_object_release(struct stl_object *object);

@@ -107,12 +107,10 @@ static bool reads_without_waiting(int fd, uint64_t offset)
            usage_of_thread().ru_nvcsw == sleeps;
 }
 
-/* Reads one byte, and returns whether it came from the page cache.
- *
- * It asks with RWF_NOWAIT, because mincore and cachestat do not answer truly for another user's
+/* It asks with RWF_NOWAIT, because mincore and cachestat do not answer truly for another user's
  * file. Such a read still fetches a missing page, and succeeds if the disk is very quick, so the
  * thread's count of sectors must not change either. overlayfs and FUSE may refuse RWF_NOWAIT. */
-static bool reads_from_page_cache(int fd, uint64_t offset)
+bool stl_reads_from_page_cache(int fd, uint64_t offset)
 {
     char byte;
     const struct iovec vector = {&byte, 1};
@@ -132,7 +130,7 @@ static bool byte_is_cached(const struct stl_source *source, uint64_t offset)
     struct statfs system;
     const bool cached = (fstatfs(fd, &system) == 0 &&
                          (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)) ||
-                        reads_from_page_cache(fd, offset);
+                        stl_reads_from_page_cache(fd, offset);
     close(fd);
     return cached;
 }

@@ -51,9 +51,9 @@ void stl_read_queue_add(struct stl_read_queue *queue, struct stl_read_group *gro
     queue->waiting[priority] += group->count;
 }
 
-/* Counts one of a group's reads as finished, and traces the group if it was the last. */
-static void count_finished_read(const struct stl_read_queue *queue, struct stl_read_group *group,
-                                uint64_t bytes)
+/* Traces the group if this was its last read. */
+void stl_read_queue_count_read(const struct stl_read_queue *queue, struct stl_read_group *group,
+                               uint64_t bytes)
 {
     group->bytes += bytes;
     if (--group->unfinished || !queue->trace)
@@ -115,9 +115,13 @@ static int start_read(struct stl_read_queue *queue, struct stl_read_group *group
     const struct stl_read *read = &group->reads[group->started];
     if (queue->trace && !group->started)
         group->begin_ns = stl_now_ns();
+    if (read->file->chunks) {
+        const int taken = queue->decoder->ops->submit(queue->decoder, read, group, err);
+        return taken < 0 ? taken : taken ? IN_FLIGHT : MUST_WAIT;
+    }
     if (stl_source_in_memory(read->file->source)) {
         memcpy(group->buffer + read->place, read->file->source->data + read->offset, read->needed);
-        count_finished_read(queue, group, read->needed);
+        stl_read_queue_count_read(queue, group, read->needed);
         return FINISHED;
     }
     /* While both priorities have reads to start, neither takes more than half of the queue. */
@@ -215,9 +219,21 @@ static int check_read_result(struct stl_read_queue *queue, struct stl_read_slot 
                           result == -ECANCELED ? ", perhaps at a limit on threads" : "");
 }
 
+/* Gives the decoder its new reads, and then starts those that it has made. */
+static int run_decoder(struct stl_read_queue *queue, stl_error *err)
+{
+    const int advanced = queue->decoder->ops->advance(queue->decoder, err);
+    const int finished = advanced > 0 ? start_reads(queue, err) : advanced;
+    return finished < 0 ? finished : advanced + finished;
+}
+
 int stl_read_queue_run(struct stl_read_queue *queue, bool wait, stl_error *err)
 {
     int finished = start_reads(queue, err);
+    if (finished >= 0 && queue->decoder) {
+        const int more = run_decoder(queue, err);
+        finished = more < 0 ? more : finished + more;
+    }
     if (finished < 0 || !queue->in_flight)
         return finished;
 
@@ -235,7 +251,7 @@ int stl_read_queue_run(struct stl_read_queue *queue, bool wait, stl_error *err)
             continue;
         }
         if (rc > 0)
-            count_finished_read(queue, slot->group, slot->read.length);
+            stl_read_queue_count_read(queue, slot->group, slot->read.length);
         else
             failure = rc;
         finished++;
@@ -265,9 +281,11 @@ void stl_read_queue_drain(struct stl_read_queue *queue)
         for (size_t i = 0; i < count; i++) {
             struct stl_read_slot *slot = (struct stl_read_slot *)transfers[i];
             if (check_read_result(queue, slot, NULL) > 0)
-                count_finished_read(queue, slot->group, slot->read.length);
+                stl_read_queue_count_read(queue, slot->group, slot->read.length);
             release_read_slot(queue, slot);
         }
     }
     set_cancelled(queue, false);
+    if (queue->decoder)
+        queue->decoder->ops->drain(queue->decoder);
 }

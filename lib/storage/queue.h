@@ -4,6 +4,7 @@
 #ifndef STL_STORAGE_QUEUE_H
 #define STL_STORAGE_QUEUE_H
 
+#include "storage/decoder.h"
 #include "storage/engine.h"
 #include "storage/file.h"
 
@@ -16,8 +17,9 @@ struct stl_read {
         needed; /* the bytes that must arrive; the rest of `length` may be past the file's end */
 };
 
-/* Reads that a batch is waiting for start before those that fill a cache ahead of time. */
-enum stl_priority { STL_FOR_BATCH, STL_AHEAD, STL_PRIORITIES };
+/* Reads that a batch is waiting for start before those that fill a cache ahead of time. The
+ * reads of stored chunks come first, because reads of both other kinds wait for them. */
+enum stl_priority { STL_FOR_DECODER, STL_FOR_BATCH, STL_AHEAD, STL_PRIORITIES };
 
 /* Reads that are waited for together. */
 struct stl_read_group {
@@ -51,8 +53,9 @@ struct stl_in_flight {
 };
 
 struct stl_read_queue {
-    struct stl_engine *engine; /* NULL if every file is in memory */
-    size_t depth;              /* the most reads in flight */
+    struct stl_engine *engine;   /* NULL if every file is in memory */
+    struct stl_decoder *decoder; /* NULL if no file has chunks */
+    size_t depth;                /* the most reads in flight */
     stl_trace_callback trace;
     void *trace_context;
 
@@ -81,9 +84,14 @@ static inline bool stl_read_group_done(const struct stl_read_group *group)
     return !group->unfinished;
 }
 
+/* For the decoder: counts one of a group's reads as finished. */
+void stl_read_queue_count_read(const struct stl_read_queue *queue, struct stl_read_group *group,
+                               uint64_t bytes);
+
 /* Starts the reads that there is room for, and collects those that have finished. With `wait`, it
  * sleeps until some finish, if any are in flight; but for remote files, no longer than 2 ms.
- * Returns how many finished. */
+ * It never waits for the decoder. Returns how many finished, or more if the decoder did anything.
+ */
 int stl_read_queue_run(struct stl_read_queue *queue, bool wait, stl_error *err);
 
 /* Drops the reads that have not started, cancels remote ones, and waits for those in flight, so

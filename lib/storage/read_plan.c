@@ -48,8 +48,11 @@ static struct stretch first_stretch(const struct stl_extent *extents, size_t cou
     return stretch;
 }
 
+/* A read of chunks is left whole, so that they can be decoded straight into its buffer. */
 static uint64_t longest_read(const struct stl_file *file)
 {
+    if (file->chunks)
+        return STL_GIB;
     return file->is_remote ? 2 * STL_READ_BYTES : STL_READ_BYTES;
 }
 

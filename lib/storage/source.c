@@ -149,6 +149,11 @@ int stl_source_from_labels(struct stl_source **out, const char *name, int64_t *l
     return 0;
 }
 
+int stl_source_from_name(struct stl_source **out, const char *name, stl_error *err)
+{
+    return create_source(out, name, NULL, err);
+}
+
 struct stl_source *stl_source_retain(struct stl_source *source)
 {
     atomic_fetch_add(&source->references, 1);
@@ -162,6 +167,8 @@ void stl_source_release(struct stl_source *source)
     if (source->decode || source->owns_data)
         free((void *)source->data);
     stl_file_set_destroy(source->set);
+    if (source->chunks)
+        source->destroy_chunks(source->chunks);
     stl_object_release(source->object);
     stl_type_clear(&source->type);
     free(source->decode_context);
@@ -185,9 +192,10 @@ uint64_t stl_source_memory_bytes(const struct stl_source *source)
 
 int stl_source_compare(const struct stl_source *a, const struct stl_source *b)
 {
-    if (stl_source_in_memory(a) != stl_source_in_memory(b))
-        return stl_source_in_memory(a) ? -1 : 1;
-    if (stl_source_in_memory(a))
+    const bool a_is_file = a->path && !a->decode, b_is_file = b->path && !b->decode;
+    if (a_is_file != b_is_file)
+        return a_is_file ? 1 : -1;
+    if (!a_is_file)
         return stl_compare((uintptr_t)a, (uintptr_t)b);
     const struct stl_file_version *x = &a->version, *y = &b->version;
     const uint64_t pairs[][2] = {{x->device, y->device},         {x->inode, y->inode},
@@ -260,17 +268,25 @@ int stl_source_reopen(const struct stl_source *source, int flags, stl_error *err
     return rc;
 }
 
+int stl_source_open_handle(const struct stl_source *source, struct stl_handle *handle,
+                           stl_error *err)
+{
+    *handle = (struct stl_handle){.name = source->name, .version = source->version};
+    if (source->object)
+        handle->object = stl_object_retain(source->object);
+    else
+        handle->fd = stl_source_reopen(source, 0, err);
+    return handle->fd < 0 ? handle->fd : 0;
+}
+
 static int decode_into_memory(struct stl_source *source, stl_error *err)
 {
-    struct stl_handle file = {.name = source->name, .version = source->version};
-    if (source->object)
-        file.object = stl_object_retain(source->object);
-    else
-        file.fd = stl_source_reopen(source, 0, err);
-    if (file.fd < 0)
-        return file.fd;
+    struct stl_handle file;
+    int rc = stl_source_open_handle(source, &file, err);
+    if (rc < 0)
+        return rc;
     uint8_t *rows = malloc(stl_max(source->bytes, 1));
-    const int rc = rows ? source->decode(source, &file, rows, err) : stl_fail_memory(err);
+    rc = rows ? source->decode(source, &file, rows, err) : stl_fail_memory(err);
     stl_handle_close(&file);
     if (rc < 0)
         free(rows);

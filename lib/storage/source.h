@@ -1,6 +1,6 @@
 /* A source is where a shard's bytes are: in a local or remote file, in a set of files, in the
- * caller's memory, or in memory once they have been decoded from a file. Arrays and their views
- * share a source by counting references. */
+ * caller's memory, or in memory once they have been decoded from a file, or in chunks that a loader
+ * decodes as it goes. Arrays and their views share a source by counting references. */
 #ifndef STL_STORAGE_SOURCE_H
 #define STL_STORAGE_SOURCE_H
 
@@ -12,6 +12,7 @@
 #include "storage/handle.h"
 #include "storage/process_lock.h"
 
+struct stl_chunks;
 struct stl_file_set;
 struct stl_paths;
 struct stl_source;
@@ -46,6 +47,11 @@ struct stl_source {
     void *decode_context; /* owned; freed with free() */
     char *decode_advice;  /* owned: a command that rewrites the file to need no decoding */
 
+    /* Owned, or NULL; see chunks/chunks.h. A source that also has `decode` uses these only in a
+     * loader whose budget cannot hold all its rows. */
+    struct stl_chunks *chunks;
+    void (*destroy_chunks)(struct stl_chunks *chunks);
+
     atomic_uint references;
     struct stl_process_lock decode_lock;
     const uint8_t *data; /* the rows in memory; set once */
@@ -58,6 +64,8 @@ int stl_source_from_file(struct stl_source **out, struct stl_handle *file, uint6
                          uint64_t header_end, stl_error *err);
 int stl_source_from_memory(struct stl_source **out, const void *data, uint64_t bytes,
                            stl_error *err);
+/* Makes a source with no path and no bytes. */
+int stl_source_from_name(struct stl_source **out, const char *name, stl_error *err);
 
 /* Makes a source of uint8 for a set of files. Takes over the paths and leaves the list empty, on
  * failure too. */
@@ -75,7 +83,13 @@ void stl_source_release(struct stl_source *source);
 /* Whether rows come from `data`, once stl_source_load has run, instead of from reads. */
 static inline bool stl_source_in_memory(const struct stl_source *source)
 {
-    return !source->path || source->decode;
+    return (!source->path && !source->chunks) || source->decode;
+}
+
+/* Whether rows are always decoded chunk by chunk. */
+static inline bool stl_source_is_chunked(const struct stl_source *source)
+{
+    return source->chunks && !source->decode;
 }
 
 /* Whether rows are read from a server. */
@@ -87,7 +101,7 @@ static inline bool stl_source_is_remote(const struct stl_source *source)
 /* Whether rows are read from one file on this machine. */
 static inline bool stl_source_is_local(const struct stl_source *source)
 {
-    return !source->object && !source->set && !stl_source_in_memory(source);
+    return !source->object && !source->set && !source->chunks && !stl_source_in_memory(source);
 }
 
 /* The host memory that describes the source. Its rows are not included. */
@@ -99,6 +113,10 @@ int stl_source_compare(const struct stl_source *a, const struct stl_source *b);
 /* Opens a local file again with further `flags`, and returns the descriptor. Refuses a file that
  * has been replaced or cut short, or whose header is no longer the one that was parsed. */
 int stl_source_reopen(const struct stl_source *source, int flags, stl_error *err);
+
+/* Opens a local or remote file again, in the same way. After success the caller closes it. */
+int stl_source_open_handle(const struct stl_source *source, struct stl_handle *handle,
+                           stl_error *err);
 
 /* Makes `data` valid for a source in memory. The first call decodes the file, and others wait. */
 int stl_source_load(struct stl_source *source, stl_error *err);
