@@ -50,11 +50,13 @@ def exact_order(rows, seed, epoch, count):
     return [permute(rows, derive(mix(seed), epoch), position) for position in range(count)]
 
 
-def block_lanes(rows, seed, epoch, block_rows, window_rows, lanes):
+def block_lanes(rows, seed, epoch, block_rows, window_rows, lanes, chunks=()):
     key = derive(mix(seed), epoch)
-    blocks = ceil_div(rows, block_rows)
-    starts = [permute(blocks, key, slot) * block_rows for slot in range(blocks)]
-    sequence = (row for start in starts for row in range(start, min(start + block_rows, rows)))
+    starts = [0] if chunks else list(range(0, rows, block_rows))
+    for end in itertools.accumulate(chunks):
+        if end - starts[-1] >= block_rows and end < rows:
+            starts.append(end)
+    sequence = itertools.chain(*shuffled(list(map(range, starts, [*starts[1:], rows])), key))
     longest = ceil_div(rows, lanes)
     window = ceil_div(longest, ceil_div(longest, window_rows))
     for lane in range(lanes):
@@ -286,6 +288,27 @@ def _():
         parts = stloader.random_split(stloader.open(np.arange(sum(sizes))), sizes, seed)
         expected = split_parts(list(range(sum(sizes))), sizes, mix(seed ^ 0x73706C6974))
         tap.equal([part.read().tolist() for part in parts], expected)
+
+
+@tap.test("the block shuffle of chunks")
+def _():
+    for chunks, block_bytes, block_rows in [
+        ([7] * 30 + [3], 8 * 24, 21),
+        ([7] * 30 + [3], 8, 7),
+        ([40, 3, 0, 25, 25, 2, 60, 9, 9, 9, 30, 1], 8 * 15, 15),
+        ([40, 3, 0, 25, 25, 2, 60, 9, 9, 9, 30, 1], 8, 10),
+    ]:
+        starts = [0, *itertools.accumulate(chunks)]
+        array = stloader.from_chunks(lambda k, at=starts: range(at[k], at[k + 1]), chunks, "int64")
+        options = {"shuffle": "block", "block_bytes": block_bytes, "shuffle_window": 8 * 90}
+        for rank, lanes in (0, 1), (1, 3):
+            with loader_on(
+                "cpu", array, 1, rank=rank, world_size=lanes, seed=4, **options
+            ) as loader:
+                tap.equal(loader.state_dict()["block_rows"], block_rows)
+                for epoch in range(3):
+                    expected = list(block_lanes(213, 4, epoch, block_rows, 90, lanes, chunks))
+                    tap.equal([int(batch[0]) for batch in loader], expected[rank])
 
 
 tap.done()

@@ -94,6 +94,20 @@ const char **texts_from_bytes(PyObject *source, size_t *count);
 /* An "O&" converter from bytes to a const char *, and from None to NULL. */
 int convert_text(PyObject *bytes, void *text);
 
+/* ---- chunks.c and raw_file.c: _core.pyi has the arguments ---- */
+
+PyObject *from_chunks(PyObject *module, PyObject *args, PyObject *keywords);
+PyObject *from_sparse(PyObject *module, PyObject *args);
+PyObject *stop_reading_chunks(PyObject *module, PyObject *args);
+bool add_codec_constants(PyObject *module);
+
+/* Whether this thread is one of a loader's, and is in a Python function that reads a chunk. */
+bool is_reading_chunk(void);
+
+PyObject *find_files(PyObject *module, PyObject *args);
+PyObject *open_raw_file(PyObject *module, PyObject *args);
+PyObject *read_raw_file(PyObject *module, PyObject *args);
+
 /* ---- remote.c ---- */
 
 PyObject *create_remote(PyObject *module, PyObject *args, PyObject *keywords);

@@ -85,8 +85,22 @@ static PyObject *loader_close(PyObject *self, PyObject *Py_UNUSED(args))
     return Py_NewRef(Py_None);
 }
 
+static void loader_dealloc(PyObject *self);
+
+static int dealloc_on_main_thread(void *self)
+{
+    loader_dealloc(self);
+    return 0;
+}
+
 static void loader_dealloc(PyObject *self)
 {
+    /* The garbage collector may run on one of this loader's own threads, which cannot wait for
+     * itself. If Python's queue of such calls is full, the loader is left as it is. */
+    if (((struct loader_object *)self)->loader && is_reading_chunk()) {
+        Py_AddPendingCall(dealloc_on_main_thread, self);
+        return;
+    }
     shut_down((struct loader_object *)self);
     Py_DECREF(((struct loader_object *)self)->fields);
     free_object(self);
@@ -381,7 +395,7 @@ static PyObject *loader_stats(PyObject *self, PyObject *Py_UNUSED(args))
     PyObject *result =
         rc < 0 ? raise_error(&call.err)
                : Py_BuildValue(
-                     "{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK}",
+                     "{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK}",
                      "io", stl_io_name((stl_io)stats.io), "io_reason", stats.io_reason, "strategy",
                      stats.strategy, "wait_seconds", (double)stats.wait_ns / 1e9,
                      FLAG(uses_io_uring), FLAG(registered_buffers), COUNTER(direct_files),
@@ -389,7 +403,8 @@ static PyObject *loader_stats(PyObject *self, PyObject *Py_UNUSED(args))
                      COUNTER(bytes_delivered), COUNTER(bytes_read), COUNTER(read_requests),
                      COUNTER(memory_budget), COUNTER(memory_used), COUNTER(batch_memory),
                      COUNTER(resident_bytes), COUNTER(resident_filled), COUNTER(gpu_memory_used),
-                     COUNTER(gpu_hits), COUNTER(host_hits), COUNTER(misses), COUNTER(bad_images));
+                     COUNTER(gpu_hits), COUNTER(host_hits), COUNTER(misses), COUNTER(bad_images),
+                     COUNTER(chunks_decoded), COUNTER(bytes_decoded));
     call.self->calls--;
     return result;
 }

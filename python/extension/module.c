@@ -163,7 +163,10 @@ static PyMethodDef functions[] = {
     {"describe_capsule", describe_capsule, METH_O, NULL},
     {"dtype_bytes", dtype_bytes, METH_O, NULL},
     {"dtype_names", dtype_names, METH_NOARGS, NULL},
+    {"find_files", find_files, METH_VARARGS, NULL},
     {"flatten_rows", flatten_rows, METH_VARARGS, NULL},
+    {"from_chunks", (PyCFunction)(void (*)(void))from_chunks, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"from_sparse", from_sparse, METH_VARARGS, NULL},
     {"gpu_count", gpu_count, METH_NOARGS, NULL},
     {"image_folder_array", image_folder_array, METH_VARARGS, NULL},
     {"image_folder_texts", image_folder_texts, METH_VARARGS, NULL},
@@ -176,14 +179,17 @@ static PyMethodDef functions[] = {
     {"open_files", open_files, METH_VARARGS, NULL},
     {"open_image_folder", open_image_folder, METH_VARARGS, NULL},
     {"open_memory", open_memory, METH_VARARGS, NULL},
+    {"open_raw_file", open_raw_file, METH_VARARGS, NULL},
     {"pack_rows", pack_rows, METH_VARARGS, NULL},
     {"pad_rows", pad_rows, METH_VARARGS, NULL},
     {"parse_bytes", parse_bytes, METH_VARARGS, NULL},
+    {"read_raw_file", read_raw_file, METH_VARARGS, NULL},
     {"record_stream", record_stream, METH_VARARGS, NULL},
     {"set_credentials", set_credentials, METH_VARARGS, NULL},
     {"settle_image_size", settle_image_size, METH_VARARGS, NULL},
     {"slice_each", slice_each, METH_VARARGS, NULL},
     {"split_tokens", split_tokens, METH_VARARGS, NULL},
+    {"stop_reading_chunks", stop_reading_chunks, METH_NOARGS, NULL},
     {"version", version, METH_NOARGS, NULL},
     {"write_lengths", write_lengths, METH_VARARGS, NULL},
     {0},
@@ -200,7 +206,7 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool add_constants(PyObject *module)
 {
-    return PyModule_AddIntMacro(module, STL_SHUFFLE_NONE) == 0 &&
+    return add_codec_constants(module) && PyModule_AddIntMacro(module, STL_SHUFFLE_NONE) == 0 &&
            PyModule_AddIntMacro(module, STL_SHUFFLE_FULL) == 0 &&
            PyModule_AddIntMacro(module, STL_SHUFFLE_BLOCK) == 0 &&
            PyModule_AddIntMacro(module, STL_SHARE_AUTO) == 0 &&

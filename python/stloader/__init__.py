@@ -8,6 +8,7 @@ import importlib as _importlib
 from stloader import _core
 from stloader._array import Array
 from stloader._choosing import Mixture, concatenate, mix, random_split
+from stloader._chunks import from_chunks
 from stloader._dlpack import DLPackTensor
 from stloader._files import ImageFolder, files, image_folder
 from stloader._length_batches import length_batches
@@ -52,6 +53,7 @@ __all__ = [
     "Table",
     "concatenate",
     "files",
+    "from_chunks",
     "image_folder",
     "length_batches",
     "mix",

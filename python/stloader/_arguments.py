@@ -112,11 +112,13 @@ def byte_count(name: str, value: Any) -> int:
     return integer(name, value, 1)
 
 
-def require(module: str, purpose: str) -> Any:
-    """Imports a package that only some requests need."""
+def require(module: str, purpose: str, *, installed_as: str = "") -> Any:
+    """Imports a package that only some requests need. `installed_as` is its name for pip."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        advice = f"; run `pip install {installed_as}`" if installed_as else ""
         raise MissingPackageError(
-            f"{purpose} needs the package {module}, which cannot be imported: {error}", name=module
+            f"{purpose} needs the package {module}, which cannot be imported: {error}{advice}",
+            name=module,
         ) from error

@@ -50,7 +50,12 @@ def is_dataset(source: object) -> bool:
 
 
 def list_keys(dataset: Any) -> list[tuple[bytes | None, bytes | None]]:
-    file = _ArrowInMemory(dataset.data.schema.empty_table())
+    return list_columns(dataset.data.schema.empty_table(), "the dataset")
+
+
+def list_columns(table: Any, name: str) -> list[tuple[bytes | None, bytes | None]]:
+    """The keys of a pyarrow table, and why each is refused. Messages call the table `name`."""
+    file = _ArrowInMemory(table, name)
     with file.named_in_errors():
         entries = _core.list_keys(file.path, b"arrow", None)
         return [(key, why and file.rename(why.decode()).encode()) for key, why in entries]
@@ -210,9 +215,10 @@ def _open_blocks(
 class _ArrowInMemory:
     """An Arrow file that has no name, and lasts as long as this object."""
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, name: str) -> None:
         import pyarrow as pa
 
+        self._name = name
         self._descriptor = os.memfd_create("stloader-dataset")
         self.path = f"/proc/self/fd/{self._descriptor}".encode()
         with pa.OSFile(self.path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
@@ -223,7 +229,7 @@ class _ArrowInMemory:
             close(self._descriptor)
 
     def rename(self, message: str) -> str:
-        return message.replace(f'"{self.path.decode()}"', "the dataset")
+        return message.replace(f'"{self.path.decode()}"', self._name)
 
     @contextlib.contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -235,6 +241,11 @@ class _ArrowInMemory:
 
 def _open_copy(table: Any, *options: Any) -> _core.Array:
     """Pickles name this function."""
-    file = _ArrowInMemory(table)
+    return open_table(table, Stored(*options), "the dataset")
+
+
+def open_table(table: Any, stored: Stored, name: str) -> _core.Array:
+    """Opens a column of a copy of a pyarrow table. Messages call the table `name`."""
+    file = _ArrowInMemory(table, name)
     with file.named_in_errors():
-        return call_interruptibly(_core.open_files, (file.path,), *Stored(*options), None, file)
+        return call_interruptibly(_core.open_files, (file.path,), *stored, None, file)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from stloader import _arguments, _core, _datasets, _dtypes, _remote, _sources
+from stloader import _arguments, _chunked_files, _core, _datasets, _dtypes, _remote, _sources
 from stloader._array import Array
 from stloader._interruptible import call_interruptibly
 from stloader._sources import Path
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _KeyEntries: TypeAlias = (
     "list[tuple[bytes | None, bytes | None]]"  # each key, and why it is refused
 )
+_ChunkOptions: TypeAlias = "tuple[bool | None, str]"  # `unpack` and `missing`
 
 
 class OnlyIfRaw(NamedTuple):
@@ -40,6 +41,8 @@ def open(  # noqa: A001
     rows: int | Sequence[int] | None = None,
     format: str | None = None,  # noqa: A002
     fill: float | None = None,
+    unpack: bool | None = None,
+    missing: str = "fill",
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: Path | None = None,
     cache_bytes: int | str | None = None,
@@ -52,20 +55,24 @@ def open(  # noqa: A001
             leading "~" is the home folder. A path may also be an s3://, https:// or http://
             address. A folder from `save_to_disk` stands for its files, and a `datasets.Dataset`
             gives its rows in its own order.
-        key: The tensor in a safetensors file, a safetensors index or a .npz file, the column of
-            Arrow files or a dataset, or the extension of a tar's members. "a.b" is the member b of
-            a struct a.
+        key: The tensor in a safetensors file, a safetensors index or a .npz file, the path of an
+            array in HDF5 or Zarr, the column of Arrow, Parquet or a dataset, or the extension of a
+            tar's members. "a.b" is the member b of a struct a.
         dtype: The elements of a raw file.
         row_shape: The shape of a raw file's rows; scalars by default.
         offset: Where a raw file's rows begin, in bytes.
         rows: The true row count of files allocated larger than their data: one, or one per shard.
         format: A name such as "npy" or "raw"; detected by default.
-        fill: The number that stands in for a null in Arrow. A null list becomes an empty row.
+        fill: The number that stands in for a null in Arrow or Parquet. A null list becomes empty.
+        unpack: Whether to apply scale_factor, add_offset, _FillValue and _Unsigned in HDF5, NetCDF
+            and Zarr, as xarray does. If there are such and this is not given, it warns.
+        missing: "fill" gives the fill value for a chunk that was never written, and "raise" makes
+            reading it an error.
         storage_options: How to reach remote files, with the keys of fsspec's S3 file system.
         cache_dir: A local folder that keeps what was fetched of remote files.
         cache_bytes: The limit of that folder, such as "100GiB"; by default half of its disk's room.
     """
-    counts = _row_counts(rows)
+    counts, chunk_options = _row_counts(rows), _chunk_options(unpack, missing)
     dtype_only_if_raw = isinstance(dtype, OnlyIfRaw)
     dtype = dtype.dtype if dtype_only_if_raw else dtype
     numpy = sys.modules.get("numpy")
@@ -85,8 +92,9 @@ def open(  # noqa: A001
         dtype_only_if_raw,
         *fill_option(fill),
     )
-    array = _find_source(source, storage_options, cache_dir, cache_bytes).open(stored)
-    _pass_on_warnings([array])
+    found = _find_source(source, chunk_options, storage_options, cache_dir, cache_bytes)
+    array = found.open(stored)
+    _pass_on_warnings([array], found.warnings)
     return array
 
 
@@ -97,6 +105,8 @@ def open_all(
     rows: int | Sequence[int] | None = None,
     format: str | None = None,  # noqa: A002
     fill: float | None = None,
+    unpack: bool | None = None,
+    missing: str = "fill",
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: Path | None = None,
     cache_bytes: int | str | None = None,
@@ -107,7 +117,8 @@ def open_all(
     as a null, and not for its type, is warned of. The other arguments are those of `open`.
     """
     wanted = None if keys is None else _key_list(keys)
-    found = _find_source(source, storage_options, cache_dir, cache_bytes)
+    chunk_options = _chunk_options(unpack, missing)
+    found = _find_source(source, chunk_options, storage_options, cache_dir, cache_bytes)
     fill_bytes, fill_dtype = fill_option(fill)
     stored = Stored(
         format=None if format is None else _arguments.text("format", format),
@@ -130,7 +141,7 @@ def open_all(
             f"open_all leaves out {len(refusals)} of the keys; give `keys` if that is meant: "
             + "; ".join(map(str, refusals[:3]))
         )
-    _pass_on_warnings(arrays.values())
+    _pass_on_warnings(arrays.values(), found.warnings)
     return arrays
 
 
@@ -145,6 +156,11 @@ def _row_counts(rows: Any) -> tuple[int, ...] | None:
     if counts == ():
         raise InvalidValueError("rows is empty: give one count, or one for each shard")
     return counts
+
+
+def _chunk_options(unpack: Any, missing: Any) -> _ChunkOptions:
+    checked = None if unpack is None else _arguments.flag("unpack", unpack)
+    return checked, _arguments.choice("missing", missing, ("fill", "raise"))
 
 
 def _key_list(keys: Any) -> list[bytes]:
@@ -166,9 +182,9 @@ def _keys_of_loadable_types(entries: _KeyEntries) -> list[bytes]:
     return [key for key, refusal in refusals.items() if not refusal]
 
 
-def _pass_on_warnings(arrays: Iterable[Array]) -> None:
+def _pass_on_warnings(arrays: Iterable[Array], others: Iterable[str]) -> None:
     texts = (text for array in arrays for text in library_warnings(array._handle.warning))
-    for text in dict.fromkeys(texts):
+    for text in dict.fromkeys([*texts, *others]):
         warn(text)
 
 
@@ -177,9 +193,10 @@ class _Source(NamedTuple):
 
     open: Callable[[Stored], Array]
     list_keys: Callable[[Stored], _KeyEntries]
+    warnings: Sequence[str] = ()  # of the arrays so far, beside those that they hold themselves
 
 
-def _find_source(source: object, *remote_options: Any) -> _Source:
+def _find_source(source: object, chunk_options: _ChunkOptions, *remote_options: Any) -> _Source:
     if _datasets.is_dataset(source):
         return _Source(
             functools.partial(_open_dataset, source), lambda _: _datasets.list_keys(source)
@@ -189,17 +206,75 @@ def _find_source(source: object, *remote_options: Any) -> _Source:
     )
     listed = paths if isinstance(paths, tuple) else (paths,)
     if not any(map(_remote.is_address, listed)):
-        return _Source(
+        native = _Source(
             functools.partial(_open_local, paths), functools.partial(_list_keys, listed, None)
         )
+        return _AnyFormat(native, None, paths, chunk_options).source()
     remote = _remote.configure(listed, *remote_options)
     hidden = _sources.hide_secrets(paths)
-    return _Source(
+    native = _Source(
         lambda stored: Array._make(
             _open_remote_files, remote, _sources.current_folder(), hidden, *stored
         ),
         functools.partial(_list_keys, listed, remote.handle),
     )
+    return _AnyFormat(native, remote, hidden, chunk_options).source()
+
+
+class _AnyFormat:
+    """Files that the C library opens, unless it refuses them and another library knows them."""
+
+    def __init__(
+        self, native: _Source, remote: _remote.Remote | None, paths: Any, options: _ChunkOptions
+    ) -> None:
+        self._native, self._remote, self._paths, self._options = native, remote, paths, options
+        self._format: bytes | None = None
+        self._chunked: _chunked_files.ChunkedFiles | None = None
+        self._warnings: list[str] = []
+
+    def source(self) -> _Source:
+        return _Source(
+            functools.partial(self._call, self._native.open, self._open_chunked),
+            functools.partial(self._call, self._native.list_keys, self._list_chunked),
+            self._warnings,
+        )
+
+    def _call(self, native: Callable[[Stored], Any], chunked: Any, stored: Stored) -> Any:
+        paths, remote = _sources.reveal_secrets(self._paths), self._remote and self._remote.handle
+        self._format = self._format or _chunked_files.named_format(paths, stored.format)
+        if not self._format:
+            try:
+                return native(stored)
+            except (InvalidValueError, IsADirectoryError):
+                if stored.format is None and stored.offset is None:
+                    self._format = call_interruptibly(_chunked_files.detect, paths, remote)
+                if not self._format:
+                    raise
+        self._chunked = self._chunked or _chunked_files.ChunkedFiles(paths, self._format, remote)
+        return chunked(self._chunked, stored._replace(format=self._format))
+
+    def _open_chunked(self, files: _chunked_files.ChunkedFiles, stored: Stored) -> Array:
+        handle, warnings = files.open(stored, *self._options)
+        self._warnings += warnings
+        array = Array._make(lambda: handle)
+        where = self._remote, _sources.current_folder(), self._paths
+        array._recipe = (_open_chunked, *where, self._options, *stored)
+        return array
+
+    def _list_chunked(self, files: _chunked_files.ChunkedFiles, _: Stored) -> _KeyEntries:
+        return [
+            (key.encode(errors="surrogatepass"), why.encode() if why else None)
+            for key, why in files.list_keys().items()
+        ]
+
+
+def _open_chunked(
+    remote: _remote.Remote | None, folder: bytes, paths: Any, options: _ChunkOptions, *rest: Any
+) -> _core.Array:
+    """Pickles name this function."""
+    stored, paths = Stored(*rest), _sources.paths_from(folder, _sources.reveal_secrets(paths))
+    files = _chunked_files.ChunkedFiles(paths, stored.format or b"", remote and remote.handle)
+    return files.open(stored, *options)[0]
 
 
 def _list_keys(paths: tuple[bytes, ...], remote: object, stored: Stored) -> _KeyEntries:

@@ -138,8 +138,8 @@ def _add_configuration(session: Any, options: dict[str, Any]) -> None:
         options["endpoint_url"] = client.meta.endpoint_url.encode()
 
 
-# The library's threads never call Python, since they could then deadlock with a thread that waits
-# for them while it holds the GIL. Instead, a Python thread gives each Remote its new credentials.
+# The threads that fetch never call Python, so that no request waits for the GIL. Instead, a Python
+# thread gives each Remote its new credentials.
 _expiring: weakref.WeakSet[Remote] = weakref.WeakSet()
 
 

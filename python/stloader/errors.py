@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -86,7 +87,24 @@ _CLASS_OF_KIND: dict[str, type[Error]] = {
 }
 
 
-def from_library(kind: str, errno: int, message: bytes) -> Error:
+# The latest exceptions of functions that the C library called, by the message that it was given.
+_raised: dict[bytes, BaseException] = {}
+_MOST_RAISED = 256
+
+
+def keep_raised(message: bytes, error: BaseException) -> None:
+    """Has `from_library` give `error` for this message."""
+    _raised[message] = error
+    for old in list(_raised)[:-_MOST_RAISED]:
+        _raised.pop(old, None)
+
+
+def from_library(kind: str, errno: int, message: bytes) -> BaseException:
     """The exception for an `stl_error` of the C library. The extension calls this."""
+    if (error := _raised.pop(message, None)) is not None:
+        # Its traceback will soon hold the loader, so a later call gets a copy without one.
+        with contextlib.suppress(Exception):
+            _raised[message] = copy.copy(error)
+        return error
     text = message.decode(errors="backslashreplace")
     return _file_error(errno, text) if kind == "io" else _CLASS_OF_KIND.get(kind, Error)(text)
