@@ -198,7 +198,7 @@ typedef struct stl_loader_stats {
     uint64_t gpu_hits;
     uint64_t host_hits;
     uint64_t misses;
-    uint64_t bad_images; /* handed out as zeros */
+    uint64_t bad_images;     /* handed out as zeros */
     uint64_t chunks_decoded; /* those that were decoded ahead included */
     uint64_t bytes_decoded;
 } stl_loader_stats;

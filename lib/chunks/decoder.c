@@ -11,7 +11,7 @@
 #define SMALL_PIECE_BYTES (32 * STL_KIB)
 
 struct decoder {
-    struct stl_decoder base;
+    struct stl_chunk_decoder base;
     struct stl_chunk_entries entries;
     struct stl_jobs jobs;
     struct stl_prefetcher prefetcher;
@@ -27,7 +27,7 @@ static bool is_beyond_limit(const struct decoder *decoder, int priority, uint64_
     return priority != STL_FOR_DECODER && count >= decoder->jobs.sizes.most_pieces;
 }
 
-static int submit(struct stl_decoder *base, const struct stl_read *planned,
+static int submit(struct stl_chunk_decoder *base, const struct stl_read *planned,
                   struct stl_read_group *group, stl_error *err)
 {
     struct decoder *decoder = (struct decoder *)base;
@@ -157,7 +157,7 @@ static int collect_jobs(struct decoder *decoder, stl_error *err)
     return rc;
 }
 
-static int advance(struct stl_decoder *base, stl_error *err)
+static int advance(struct stl_chunk_decoder *base, stl_error *err)
 {
     struct decoder *decoder = (struct decoder *)base;
     int rc = collect_jobs(decoder, err);
@@ -191,7 +191,7 @@ static void free_reads(struct stl_list *reads)
 }
 
 /* The chunks that are kept stay. */
-static void drain(struct stl_decoder *base)
+static void drain(struct stl_chunk_decoder *base)
 {
     struct decoder *decoder = (struct decoder *)base;
     struct stl_list cancelled = stl_workers_cancel(decoder->jobs.workers);
@@ -209,14 +209,15 @@ static void drain(struct stl_decoder *base)
     base->reads = 0;
 }
 
-int stl_decoder_create(struct stl_decoder **out, const struct stl_decoder_setting *setting,
-                       stl_error *err)
+int stl_chunk_decoder_create(struct stl_chunk_decoder **out,
+                             const struct stl_chunk_decoder_setting *setting, stl_error *err)
 {
-    static const struct stl_decoder_ops ops = {submit, advance, drain};
+    static const struct stl_chunk_decoder_ops ops = {submit, advance, drain};
     struct decoder *decoder = calloc(1, sizeof *decoder);
     if (!decoder)
         return stl_fail_memory(err);
-    const struct stl_decoder_sizes sizes = stl_decoder_divide(&setting->needs, setting->bytes);
+    const struct stl_chunk_decoder_sizes sizes =
+        stl_chunk_decoder_divide(&setting->needs, setting->bytes);
     decoder->base.ops = &ops;
     decoder->jobs = (struct stl_jobs){.entries = &decoder->entries,
                                       .queue = setting->queue,
@@ -236,13 +237,13 @@ int stl_decoder_create(struct stl_decoder **out, const struct stl_decoder_settin
     if (rc == 0)
         rc = stl_workers_create(&decoder->jobs.workers, &workers, err);
     if (rc < 0)
-        stl_decoder_destroy(&decoder->base);
+        stl_chunk_decoder_destroy(&decoder->base);
     else
         *out = &decoder->base;
     return rc;
 }
 
-void stl_decoder_destroy(struct stl_decoder *base)
+void stl_chunk_decoder_destroy(struct stl_chunk_decoder *base)
 {
     struct decoder *decoder = (struct decoder *)base;
     if (!decoder)
@@ -253,8 +254,8 @@ void stl_decoder_destroy(struct stl_decoder *base)
     free(decoder);
 }
 
-void stl_decoder_expect_order(struct stl_decoder *decoder, struct stl_file *const *files,
-                              size_t count)
+void stl_chunk_decoder_expect_order(struct stl_chunk_decoder *decoder,
+                                    struct stl_file *const *files, size_t count)
 {
     stl_prefetcher_expect(&((struct decoder *)decoder)->prefetcher, files, count);
 }

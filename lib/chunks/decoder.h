@@ -9,10 +9,10 @@
 #include "chunks/needs.h"
 #include "storage/queue.h"
 
-struct stl_decoder_setting {
+struct stl_chunk_decoder_setting {
     struct stl_read_queue *queue; /* that reads the stored bytes; it outlives the decoder */
     const struct stl_files *files;
-    struct stl_decoder_needs needs;
+    struct stl_chunk_decoder_needs needs;
     uint64_t bytes; /* its share of the budget */
     stl_io io;
 
@@ -21,14 +21,14 @@ struct stl_decoder_setting {
     void *context;
 };
 
-int stl_decoder_create(struct stl_decoder **out, const struct stl_decoder_setting *setting,
-                       stl_error *err);
+int stl_chunk_decoder_create(struct stl_chunk_decoder **out,
+                             const struct stl_chunk_decoder_setting *setting, stl_error *err);
 
 /* The queue must have been drained. `decoder` may be NULL. */
-void stl_decoder_destroy(struct stl_decoder *decoder);
+void stl_chunk_decoder_destroy(struct stl_chunk_decoder *decoder);
 
 /* Says that these files are read from start to end, one after another. */
-void stl_decoder_expect_order(struct stl_decoder *decoder, struct stl_file *const *files,
-                              size_t count);
+void stl_chunk_decoder_expect_order(struct stl_chunk_decoder *decoder,
+                                    struct stl_file *const *files, size_t count);
 
 #endif

@@ -12,7 +12,7 @@ struct stl_jobs {
     struct stl_workers *workers;
     struct stl_read_queue *queue;
     const struct stl_files *files;
-    struct stl_decoder_sizes sizes;
+    struct stl_chunk_decoder_sizes sizes;
 
     struct stl_list reading; /* the jobs that the workers do not have yet */
 

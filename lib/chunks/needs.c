@@ -28,10 +28,10 @@ static uint64_t job_bytes_of(const struct stl_chunks *chunks)
            stl_buffer_size(chunks->most_stored_bytes + ALIGNMENT_BYTES);
 }
 
-struct stl_decoder_needs stl_decoder_measure(const struct stl_files *files, uint64_t band_bytes,
-                                             uint64_t cores)
+struct stl_chunk_decoder_needs stl_chunk_decoder_measure(const struct stl_files *files,
+                                                         uint64_t band_bytes, uint64_t cores)
 {
-    struct stl_decoder_needs needs = {.band_bytes = band_bytes};
+    struct stl_chunk_decoder_needs needs = {.band_bytes = band_bytes};
     uint64_t job_bytes[2] = {0}, all_bytes = 0, blocking_reads = 0, flight_bytes = DISK_BYTES;
     for (size_t i = 0; i < files->count; i++) {
         const struct stl_chunks *chunks = files->all[i].chunks;
@@ -62,9 +62,10 @@ struct stl_decoder_needs stl_decoder_measure(const struct stl_files *files, uint
     return needs;
 }
 
-struct stl_decoder_sizes stl_decoder_divide(const struct stl_decoder_needs *needs, uint64_t bytes)
+struct stl_chunk_decoder_sizes stl_chunk_decoder_divide(const struct stl_chunk_decoder_needs *needs,
+                                                        uint64_t bytes)
 {
-    struct stl_decoder_sizes sizes = {.buckets = LEAST_PIECES};
+    struct stl_chunk_decoder_sizes sizes = {.buckets = LEAST_PIECES};
     const uint64_t spare = bytes - needs->least_bytes;
     sizes.most_pieces = stl_min(LEAST_PIECES + spare / 16 / PIECE_BYTES, MOST_PIECES);
     while (sizes.buckets < stl_min(stl_min(needs->chunks, MOST_BUCKETS), spare / 1024))

@@ -8,7 +8,7 @@
 /* Small chunks share a job, up to this many decoded bytes. */
 #define STL_JOB_BYTES STL_MIB
 
-struct stl_decoder_needs {
+struct stl_chunk_decoder_needs {
     uint64_t threads; /* that could be kept busy; 0 if no file has chunks */
     uint64_t chunks;
     uint64_t half_bytes;
@@ -21,7 +21,7 @@ struct stl_decoder_needs {
 };
 
 /* How a decoder uses the memory that it is given. */
-struct stl_decoder_sizes {
+struct stl_chunk_decoder_sizes {
     uint64_t threads;
     uint64_t most_pieces; /* and as many reads */
     uint64_t buckets;
@@ -34,10 +34,11 @@ struct stl_decoder_sizes {
 uint64_t stl_chunks_kept_bytes(const struct stl_chunks *chunks);
 
 /* `band_bytes` is as in the result, and `cores` are those that this loader may use. */
-struct stl_decoder_needs stl_decoder_measure(const struct stl_files *files, uint64_t band_bytes,
-                                             uint64_t cores);
+struct stl_chunk_decoder_needs stl_chunk_decoder_measure(const struct stl_files *files,
+                                                         uint64_t band_bytes, uint64_t cores);
 
 /* `bytes` is at least needs->least_bytes. */
-struct stl_decoder_sizes stl_decoder_divide(const struct stl_decoder_needs *needs, uint64_t bytes);
+struct stl_chunk_decoder_sizes stl_chunk_decoder_divide(const struct stl_chunk_decoder_needs *needs,
+                                                        uint64_t bytes);
 
 #endif

@@ -34,7 +34,7 @@ struct stl_budget {
     uint64_t list_units;      /* the most units whose reads are planned at once */
     uint32_t ready_batches;   /* kept ready for the consumer */
     uint64_t ready_bytes;     /* a limit on those, where the caller decides their size */
-    struct stl_decoder_needs decoder_needs;
+    struct stl_chunk_decoder_needs decoder_needs;
     uint64_t decoder_bytes;   /* 0 if no file has chunks */
     bool has_costly_rows;     /* reading one row by itself would decode a large chunk */
     struct stl_share *shares; /* of each track; the caller provides the room */

@@ -64,8 +64,8 @@ static void measure_needs(struct stl_budget *budget, const struct stl_demand *de
             budget->has_costly_rows = true;
     }
     const uint64_t cores = stl_available_cores("") / config->options.local_ranks;
-    budget->decoder_needs =
-        stl_decoder_measure(demand->files, band_bytes, stl_clamp(cores, LEAST_CORES, MOST_CORES));
+    budget->decoder_needs = stl_chunk_decoder_measure(demand->files, band_bytes,
+                                                      stl_clamp(cores, LEAST_CORES, MOST_CORES));
 }
 
 /* The decoder gets a third, or more to keep a band of each track. It gets less if all rows then
@@ -74,7 +74,7 @@ static void measure_needs(struct stl_budget *budget, const struct stl_demand *de
 static uint64_t choose_share(const struct stl_budget *budget, const struct stl_demand *demand,
                              uint64_t left)
 {
-    const struct stl_decoder_needs *needs = &budget->decoder_needs;
+    const struct stl_chunk_decoder_needs *needs = &budget->decoder_needs;
     const uint64_t with_bands = stl_add_capped(needs->least_bytes, needs->band_bytes / 4 * 5);
     const uint64_t least = with_bands <= left / 4 * 3 ? with_bands : needs->least_bytes;
     uint64_t all_rows = 0;
@@ -91,7 +91,7 @@ int stl_take_decoder_memory(struct stl_budget *budget, const struct stl_demand *
     if (!stl_files_have_chunks(demand->files))
         return 0;
     measure_needs(budget, demand);
-    const struct stl_decoder_needs *needs = &budget->decoder_needs;
+    const struct stl_chunk_decoder_needs *needs = &budget->decoder_needs;
     const uint64_t least = stl_add_capped(needs->least_bytes, needs->index_bytes);
     if (least > *left)
         return stl_fail_value(

@@ -43,7 +43,7 @@ static int warn_of_track(stl_loader *loader, const struct stl_share *share, stl_
     if (!cost.chunks || share->uses[STL_CACHE_RESIDENT])
         return 0;
     const uint64_t pool_bytes =
-        stl_decoder_divide(&budget->decoder_needs, budget->decoder_bytes).pool_bytes;
+        stl_chunk_decoder_divide(&budget->decoder_needs, budget->decoder_bytes).pool_bytes;
     if (cost.band_bytes > pool_bytes &&
         !(share->uses[STL_CACHE_BLOCKS] && cost.row_bytes <= share->bytes[STL_CACHE_BLOCKS] / 2))
         return stl_warn(&loader->warnings, err,

@@ -101,11 +101,12 @@ static void explain_decoders(struct explanation *explanation)
 static void explain_chunks(struct explanation *explanation)
 {
     const struct stl_resources *resources = &explanation->loader->resources;
-    const struct stl_decoder_needs *needs = &resources->budget.decoder_needs;
-    const struct stl_decoder *decoder = explanation->loader->reader.queue.decoder;
+    const struct stl_chunk_decoder_needs *needs = &resources->budget.decoder_needs;
+    const struct stl_chunk_decoder *decoder = explanation->loader->reader.queue.decoder;
     if (!decoder)
         return;
-    const uint64_t threads = stl_decoder_divide(needs, resources->budget.decoder_bytes).threads;
+    const uint64_t threads =
+        stl_chunk_decoder_divide(needs, resources->budget.decoder_bytes).threads;
     say(explanation,
         "Chunks of up to %s are decoded on up to %" PRIu64 " thread%s, with %s of the budget%s. "
         "So far %" PRIu64 " were decoded, with %s in all.",

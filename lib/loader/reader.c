@@ -25,19 +25,19 @@ static void wake_reader(void *pipeline)
 static int create_decoder(struct stl_reader *reader, stl_error *err)
 {
     const struct stl_budget *budget = &reader->resources->budget;
-    const struct stl_decoder_setting setting = {.queue = &reader->queue,
-                                                .files = &reader->resources->files,
-                                                .needs = budget->decoder_needs,
-                                                .bytes = budget->decoder_bytes,
-                                                .io = reader->config->options.io,
-                                                .notify = wake_reader,
-                                                .context = reader->pipeline};
-    const int rc = stl_decoder_create(&reader->queue.decoder, &setting, err);
+    const struct stl_chunk_decoder_setting setting = {.queue = &reader->queue,
+                                                      .files = &reader->resources->files,
+                                                      .needs = budget->decoder_needs,
+                                                      .bytes = budget->decoder_bytes,
+                                                      .io = reader->config->options.io,
+                                                      .notify = wake_reader,
+                                                      .context = reader->pipeline};
+    const int rc = stl_chunk_decoder_create(&reader->queue.decoder, &setting, err);
     for (size_t i = 0; i < reader->config->track_count && rc == 0; i++) {
         const struct stl_track *track = &reader->config->tracks[i];
         if (stl_share_reads_in_order(&budget->shares[i]))
-            stl_decoder_expect_order(reader->queue.decoder, track->files,
-                                     track->array->shard_count);
+            stl_chunk_decoder_expect_order(reader->queue.decoder, track->files,
+                                           track->array->shard_count);
     }
     return rc;
 }
@@ -83,7 +83,7 @@ void stl_reader_clear(struct stl_reader *reader)
         stl_caches_destroy(reader->caches[i]);
     device->ops->unpin(device, reader->ring.memory, reader->ring.bytes);
     device->ops->event_destroy(device, reader->clock.event);
-    stl_decoder_destroy(reader->queue.decoder);
+    stl_chunk_decoder_destroy(reader->queue.decoder);
     stl_planner_clear(&reader->planner);
     free(reader->caches);
     reader->pipeline = NULL;
@@ -241,7 +241,7 @@ static int take_turn(struct stl_reader *reader, const struct stl_snapshot *snaps
 
 static enum stl_wait_cause state_of(const struct stl_reader *reader)
 {
-    const struct stl_decoder *decoder = reader->queue.decoder;
+    const struct stl_chunk_decoder *decoder = reader->queue.decoder;
     if (reader->queue.in_flight || (decoder && decoder->reads) || any_cache_needs_polling(reader))
         return STL_WAIT_FOR_READS;
     return reader->planner.has_batch ? STL_WAIT_FOR_CPU : STL_WAIT_FOR_IDS;

@@ -166,7 +166,7 @@ static stl_loader_stats running_stats(const stl_loader *loader)
         .read_requests = loader->reader.queue.requests,
     };
     add_memory_stats(loader, &stats);
-    const struct stl_decoder *decoder = loader->reader.queue.decoder;
+    const struct stl_chunk_decoder *decoder = loader->reader.queue.decoder;
     if (decoder) {
         stats.chunks_decoded = decoder->chunks_decoded;
         stats.bytes_decoded = decoder->bytes_decoded;

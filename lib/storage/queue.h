@@ -4,7 +4,7 @@
 #ifndef STL_STORAGE_QUEUE_H
 #define STL_STORAGE_QUEUE_H
 
-#include "storage/decoder.h"
+#include "storage/chunk_decoder.h"
 #include "storage/engine.h"
 #include "storage/file.h"
 
@@ -53,9 +53,9 @@ struct stl_in_flight {
 };
 
 struct stl_read_queue {
-    struct stl_engine *engine;   /* NULL if every file is in memory */
-    struct stl_decoder *decoder; /* NULL if no file has chunks */
-    size_t depth;                /* the most reads in flight */
+    struct stl_engine *engine;         /* NULL if every file is in memory */
+    struct stl_chunk_decoder *decoder; /* NULL if no file has chunks */
+    size_t depth;                      /* the most reads in flight */
     stl_trace_callback trace;
     void *trace_context;
 

@@ -393,18 +393,19 @@ static PyObject *loader_stats(PyObject *self, PyObject *Py_UNUSED(args))
     /* The strings are the loader's, so a close must wait until they are copied. */
     PyEval_RestoreThread(call.thread);
     PyObject *result =
-        rc < 0 ? raise_error(&call.err)
-               : Py_BuildValue(
-                     "{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK}",
-                     "io", stl_io_name((stl_io)stats.io), "io_reason", stats.io_reason, "strategy",
-                     stats.strategy, "wait_seconds", (double)stats.wait_ns / 1e9,
-                     FLAG(uses_io_uring), FLAG(registered_buffers), COUNTER(direct_files),
-                     COUNTER(buffered_files), COUNTER(epoch), COUNTER(batches), COUNTER(rows),
-                     COUNTER(bytes_delivered), COUNTER(bytes_read), COUNTER(read_requests),
-                     COUNTER(memory_budget), COUNTER(memory_used), COUNTER(batch_memory),
-                     COUNTER(resident_bytes), COUNTER(resident_filled), COUNTER(gpu_memory_used),
-                     COUNTER(gpu_hits), COUNTER(host_hits), COUNTER(misses), COUNTER(bad_images),
-                     COUNTER(chunks_decoded), COUNTER(bytes_decoded));
+        rc < 0
+            ? raise_error(&call.err)
+            : Py_BuildValue(
+                  "{sz sz sz sd sO sO sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK sK}",
+                  "io", stl_io_name((stl_io)stats.io), "io_reason", stats.io_reason, "strategy",
+                  stats.strategy, "wait_seconds", (double)stats.wait_ns / 1e9, FLAG(uses_io_uring),
+                  FLAG(registered_buffers), COUNTER(direct_files), COUNTER(buffered_files),
+                  COUNTER(epoch), COUNTER(batches), COUNTER(rows), COUNTER(bytes_delivered),
+                  COUNTER(bytes_read), COUNTER(read_requests), COUNTER(memory_budget),
+                  COUNTER(memory_used), COUNTER(batch_memory), COUNTER(resident_bytes),
+                  COUNTER(resident_filled), COUNTER(gpu_memory_used), COUNTER(gpu_hits),
+                  COUNTER(host_hits), COUNTER(misses), COUNTER(bad_images), COUNTER(chunks_decoded),
+                  COUNTER(bytes_decoded));
     call.self->calls--;
     return result;
 }
