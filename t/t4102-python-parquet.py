@@ -2,6 +2,7 @@
 """Parquet and compressed Arrow must give the rows that were written, as plain Arrow does."""
 
 import datetime
+import io
 import itertools
 import os
 import pickle
@@ -142,10 +143,10 @@ def _(device):
             paths.append(path.rename(tap.path(f"{first}-{end}{path.suffix}")))
         fields = stloader.open_all(paths)
         fields["padded"] = fields["x"].pad(16)
-        for shuffle, io in itertools.product([False, True, "block"], ["auto", "pread"]):
+        for shuffle, way in itertools.product([False, True, "block"], ["auto", "pread"]):
             sizes = {"block_bytes": 100, "shuffle_window": 60_000} if shuffle == "block" else {}
             seen = []
-            with loader_on(device, fields, 64, shuffle=shuffle, io=io, **sizes) as loader:
+            with loader_on(device, fields, 64, shuffle=shuffle, io=way, **sizes) as loader:
                 for batch in loader:
                     ids = batch["y"].tolist()
                     ragged.same_batch(batch["x"], ragged.joined([rows[i] for i in ids], rows[0]))
@@ -155,6 +156,45 @@ def _(device):
         in_memory = stloader.ragged(np.concatenate(rows), lengths=list(map(len, rows)))
         same(read(fields["x"].pack(64), device), read(in_memory.pack(64)))
         same(read(fields["x"].flatten(), device), np.concatenate(rows))
+
+
+@tap.test("images in Parquet decode as their files do")
+def _():
+    image = tap.need("PIL.Image")
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 6, 5, 3), np.uint8)
+    files = [io.BytesIO() for _ in pixels]
+    for file, picture in zip(files, pixels, strict=True):
+        image.fromarray(picture).save(file, "PNG")
+    for write in WRITERS:
+        path = write({"image": [{"bytes": file.getvalue(), "path": None} for file in files]})
+        images = stloader.open(path, key="image.bytes").decode_image().center_crop((6, 5))
+        with loader_on("cpu", images, 4, shuffle="block", with_index=True) as loader:
+            chunked.check_epoch(loader, pixels.transpose(0, 3, 1, 2))
+
+
+@tap.test("a list of columns is stacked, in the order of the list")
+def _():
+    table = {
+        "a": [1, 2, 3, 4],
+        "f": [0.5] * 4,
+        "b": [5, 6, 7, None],
+        "c": [0, 9, 9, 0],
+        "l": [[1]] * 4,
+    }
+    path = as_parquet(table)
+    array = stloader.open([path, path], key=["c", "a", "b"], fill=-1)
+    same(read(pickle.loads(pickle.dumps(array))), [[0, 1, 5], [9, 2, 6], [9, 3, 7], [0, 4, -1]] * 2)
+    for keys, word in (
+        (["a", "b"], "row 3"),
+        (["a", "z"], '"z"'),
+        (["a", "f"], "one dtype"),
+        (["a", "l"], "single numbers"),
+        (["a", "a"], "different"),
+    ):
+        with refused(ValueError, "table.parquet", word):
+            stloader.open(path, key=keys)
+    with refused(TypeError, "open_all"):
+        stloader.open(as_lz4(table), key=["a", "c"])
 
 
 @tap.test("a folder of Parquet files, without its by-products; pickles; explain()")

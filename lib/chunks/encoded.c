@@ -13,7 +13,7 @@
 #define LOCAL_BLOCKING_READS 16
 
 /* The same for a function, which may use much memory of its own. */
-#define LOCAL_BLOCKING_CALLS 2
+#define LOCAL_BLOCKING_CALLS 8
 #define REMOTE_BLOCKING_CALLS 32
 
 /* A chunk on its way through the codecs. */

@@ -61,6 +61,11 @@ static void add_to_plan(const struct stl_jobs *jobs, struct plan *plan,
     plan->count++;
 }
 
+static uint64_t bytes_of(const struct plan *plan)
+{
+    return plan->kept_bytes + (plan->stored_bytes ? stl_buffer_size(plan->stored_bytes) : 0);
+}
+
 /* Takes the first entries of a list that belong to one file, as far as they make a small job. A
  * chunk that the worker itself must wait for gets a job of its own. */
 static struct plan plan_job(const struct stl_jobs *jobs, const struct stl_chunk_entry *first)
@@ -74,16 +79,13 @@ static struct plan plan_job(const struct stl_jobs *jobs, const struct stl_chunk_
          entry && entry->file == first->file && plan.count < most_chunks;
          entry = (struct stl_chunk_entry *)entry->link.next) {
         bytes += entry->bytes;
-        if (plan.count && stl_max(bytes, plan.stored_bytes) > most_bytes)
+        struct plan longer = plan;
+        add_to_plan(jobs, &longer, entry);
+        if (plan.count && (bytes > most_bytes || bytes_of(&longer) > 2 * most_bytes))
             break;
-        add_to_plan(jobs, &plan, entry);
+        plan = longer;
     }
     return plan;
-}
-
-static uint64_t bytes_of(const struct plan *plan)
-{
-    return plan->kept_bytes + (plan->stored_bytes ? stl_buffer_size(plan->stored_bytes) : 0);
 }
 
 /* A job that does not fit waits only if another will end without it, and so free memory. */

@@ -11,7 +11,7 @@
 #define MOST_BUCKETS (UINT64_C(1) << 20)
 
 /* For aligning the reads of a chunk's stored bytes. */
-#define ALIGNMENT_BYTES (16 * STL_KIB)
+#define ALIGNMENT_BYTES (24 * STL_KIB)
 
 /* Enough reads in flight to keep a disk busy, or a hundred connections to a server. */
 #define DISK_BYTES (64 * STL_MIB)

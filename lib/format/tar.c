@@ -87,7 +87,8 @@ static int describe_array(struct walk *walk, struct stl_tensor *array, const cha
         return (int)got;
     head.version.bytes = head.start_bytes = (size_t)got;
     memcpy(head.start, bytes, head.start_bytes);
-    struct stl_input input = {name, &head, stl_uncompressed_region(0, head.start_bytes), NULL};
+    struct stl_input input = {
+        .label = name, .file = &head, .region = stl_uncompressed_region(0, head.start_bytes)};
     const int rc = stl_npy_describe(&input, array, err);
     if (rc < 0)
         return rc;

@@ -98,12 +98,14 @@ int convert_text(PyObject *bytes, void *text);
 
 PyObject *from_chunks(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *from_sparse(PyObject *module, PyObject *args);
+PyObject *stack_columns(PyObject *module, PyObject *args);
 PyObject *stop_reading_chunks(PyObject *module, PyObject *args);
 bool add_codec_constants(PyObject *module);
 
 /* Whether this thread is one of a loader's, and is in a Python function that reads a chunk. */
 bool is_reading_chunk(void);
 
+PyObject *create_memory_file(PyObject *module, PyObject *args);
 PyObject *find_files(PyObject *module, PyObject *args);
 PyObject *open_raw_file(PyObject *module, PyObject *args);
 PyObject *read_raw_file(PyObject *module, PyObject *args);

@@ -142,6 +142,38 @@ PyObject *from_sparse(PyObject *Py_UNUSED(module), PyObject *args)
     return wrap_array(rc, array, args, &err);
 }
 
+static inline __attribute__((always_inline)) void
+interleave(char *out, const uint64_t *columns, size_t count, uint64_t rows, size_t bytes)
+{
+    for (uint64_t row = 0; row < rows; row++)
+        for (size_t i = 0; i < count; i++, out += bytes)
+            memcpy(out, (const char *)(uintptr_t)columns[i] + row * bytes, bytes);
+}
+
+/* NumPy would go through the output once for each column, or through a copy of all of them. */
+PyObject *stack_columns(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    char *out;
+    PyObject *addresses;
+    unsigned long long rows, bytes;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "O&OKK", convert_pointer, &out, &addresses, &rows, &bytes))
+        return NULL;
+    uint64_t *columns = numbers_from_tuple(addresses, &count);
+    if (!columns)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (bytes == 8)
+        interleave(out, columns, count, rows, 8);
+    else if (bytes == 4)
+        interleave(out, columns, count, rows, 4);
+    else
+        interleave(out, columns, count, rows, bytes);
+    PyEval_RestoreThread(thread);
+    PyMem_Free(columns);
+    return Py_NewRef(Py_None);
+}
+
 bool add_codec_constants(PyObject *module)
 {
     return PyModule_AddIntMacro(module, STL_CODEC_ZLIB) == 0 &&

@@ -1,7 +1,16 @@
 /* The files that h5py, zarr and pyarrow read through the library. A file is a capsule. */
 #include "binding.h"
 
+#include <sys/mman.h>
+
 #define CAPSULE "stloader.raw_file"
+
+/* The Python of conda is built for a C library so old that it lacks os.memfd_create. */
+PyObject *create_memory_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    const int descriptor = memfd_create("stloader-table", MFD_CLOEXEC);
+    return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
+}
 
 /* What note_path needs. It runs without the GIL, which it takes through `thread`. */
 struct finding {

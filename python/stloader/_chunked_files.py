@@ -121,10 +121,17 @@ class ChunkedFiles:
                 f"`rows` has {len(counts)} numbers for {len(self._files)} files: give one for all, "
                 "or one for each"
             )
-        key = None if stored.key is None else stored.key.decode(errors="surrogatepass")
+        is_list = isinstance(stored.key, tuple)
+        listed = stored.key if is_list else [stored.key] * (stored.key is not None)
+        keys = [key.decode(errors="surrogatepass") for key in listed]
+        key = next(iter(keys), None)
+
+        def open_shard(file: Container) -> _core.Array:
+            return file.open_columns(keys, request) if is_list else file.open(key, request)
+
         with _threads() as for_files, _threads() as for_parts:
             request = Request(stored, unpack, missing, for_parts, {})
-            shards = list(for_files.map(lambda file: file.open(key, request), self._files))
+            shards = list(for_files.map(open_shard, self._files))
         for index, (file, shard) in enumerate(zip(self._files, shards, strict=True)):
             _check_agrees(shard, file, shards[0], self._files[0])
             shards[index] = _apply_options(

@@ -120,12 +120,15 @@ def describe(
     chunk_axes: Sequence[int] | None = None,
     table: NDArray[Any] | None = None,
     codecs: Sequence[int] = (),
-    read: Callable[[int], NDArray[Any]] | None = None,
+    read: Callable[[int], Any] | None = None,
     missing_values: Sequence[float] = (),
     note: str | None = None,
     **options: Any,
 ) -> _core.Array:
-    """Calls stl_array_from_chunks. `read` leaves out the part of a chunk that overhangs."""
+    """Calls stl_array_from_chunks.
+
+    `read` returns an array, without the part of a chunk that overhangs, or a tuple of its columns.
+    """
     import numpy as np
 
     lists = {
@@ -158,9 +161,7 @@ def describe(
 class _Reader:
     """What the library's threads call for a chunk. It returns None, or a failure's message."""
 
-    def __init__(
-        self, read: Callable[[int], NDArray[Any]], dtype: Any, chunk_shape: Shape | None
-    ) -> None:
+    def __init__(self, read: Callable[[int], Any], dtype: Any, chunk_shape: Shape | None) -> None:
         self._read, self._dtype, self._chunk_shape = read, dtype, chunk_shape
 
     def __call__(self, chunk: int, address: int, size: int) -> bytes | None:
@@ -170,6 +171,14 @@ class _Reader:
             return _keep_for_next(error, chunk)
         import numpy as np
 
+        if isinstance(rows, tuple):
+            columns = [np.ascontiguousarray(column, self._dtype) for column in rows]
+            count = size // len(columns) // self._dtype.itemsize
+            if any(column.shape != (count,) for column in columns):
+                raise AssertionError("a column does not have its chunk's length")
+            addresses = tuple(column.ctypes.data for column in columns)
+            _core.stack_columns(address, addresses, count, self._dtype.itemsize)
+            return None
         # No traceback may hold this array, since the memory is the library's.
         interface = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
         memory = np.asarray(types.SimpleNamespace(__array_interface__=interface))

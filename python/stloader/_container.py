@@ -11,7 +11,7 @@ from typing import NamedTuple
 from stloader import _core
 from stloader._raw_file import quote
 from stloader._stored import Stored
-from stloader.errors import Error, InvalidValueError
+from stloader.errors import Error, InvalidTypeError, InvalidValueError
 
 _LISTED_KEYS = 12
 
@@ -38,6 +38,9 @@ class Container(abc.ABC):
     @abc.abstractmethod
     def open(self, key: str | None, request: Request) -> _core.Array: ...
 
+    def open_columns(self, keys: list[str], request: Request) -> _core.Array:
+        raise refuse_list_of_keys()
+
     def label(self, key: str | None) -> str:
         return f"{quote(key)} in {quote(self.name)}" if key else quote(self.name)
 
@@ -52,6 +55,13 @@ class Container(abc.ABC):
         return InvalidValueError(
             f"{quote(self.name)} holds {len(keys)} arrays: choose one with `key`, from {listed}"
         )
+
+
+def refuse_list_of_keys() -> InvalidTypeError:
+    return InvalidTypeError(
+        "key must be a string, since only the columns of Parquet files can be stacked: "
+        "stloader.open_all opens several keys"
+    )
 
 
 @contextlib.contextmanager

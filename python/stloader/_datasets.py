@@ -219,7 +219,7 @@ class _ArrowInMemory:
         import pyarrow as pa
 
         self._name = name
-        self._descriptor = os.memfd_create("stloader-dataset")
+        self._descriptor = _core.create_memory_file()
         self.path = f"/proc/self/fd/{self._descriptor}".encode()
         with pa.OSFile(self.path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from stloader import _arguments, _chunked_files, _core, _datasets, _dtypes, _remote, _sources
 from stloader._array import Array
+from stloader._container import refuse_list_of_keys
 from stloader._interruptible import call_interruptibly
 from stloader._sources import Path
 from stloader._stored import Stored, fill_option
@@ -34,7 +35,7 @@ class OnlyIfRaw(NamedTuple):
 def open(  # noqa: A001
     source: Path | Sequence[Path] | NDArray[Any] | Dataset,
     *,
-    key: str | None = None,
+    key: str | Sequence[str] | None = None,
     dtype: Any = None,
     row_shape: int | Sequence[int] | None = None,
     offset: int | None = None,
@@ -57,7 +58,8 @@ def open(  # noqa: A001
             gives its rows in its own order.
         key: The tensor in a safetensors file, a safetensors index or a .npz file, the path of an
             array in HDF5 or Zarr, the column of Arrow, Parquet or a dataset, or the extension of a
-            tar's members. "a.b" is the member b of a struct a.
+            tar's members. "a.b" is the member b of a struct a. A list of Parquet columns stacks
+            them, as the last axis of one array.
         dtype: The elements of a raw file.
         row_shape: The shape of a raw file's rows; scalars by default.
         offset: Where a raw file's rows begin, in bytes.
@@ -85,7 +87,7 @@ def open(  # noqa: A001
     stored = Stored(
         *_dtypes.stored_as(dtype),
         None if format is None else _arguments.text("format", format),
-        None if key is None else _arguments.text("key", key),
+        _encode_key(key),
         None if row_shape is None else _arguments.integers("row_shape", row_shape),
         None if offset is None else _arguments.integer("offset", offset),
         counts,
@@ -161,6 +163,12 @@ def _row_counts(rows: Any) -> tuple[int, ...] | None:
 def _chunk_options(unpack: Any, missing: Any) -> _ChunkOptions:
     checked = None if unpack is None else _arguments.flag("unpack", unpack)
     return checked, _arguments.choice("missing", missing, ("fill", "raise"))
+
+
+def _encode_key(key: Any) -> bytes | tuple[bytes, ...] | None:
+    if isinstance(key, (list, tuple)) and key:
+        return tuple(_arguments.text("each entry of key", entry) for entry in key)
+    return None if key is None else _arguments.text("key", key)
 
 
 def _key_list(keys: Any) -> list[bytes]:
@@ -244,6 +252,8 @@ class _AnyFormat:
         self._format = self._format or _chunked_files.named_format(paths, stored.format)
         if not self._format:
             try:
+                if isinstance(stored.key, tuple):
+                    raise refuse_list_of_keys()
                 return native(stored)
             except (InvalidValueError, IsADirectoryError):
                 if stored.format is None and stored.offset is None:
@@ -288,6 +298,8 @@ def _open_local(paths: bytes | tuple[bytes, ...], stored: Stored) -> Array:
 
 
 def _open_dataset(dataset: Dataset, stored: Stored) -> Array:
+    if isinstance(stored.key, tuple):
+        raise refuse_list_of_keys()
     _refuse_given("a dataset", offset=stored.offset, format=stored.format)
     return _first_rows(
         _datasets.open_column(dataset, stored._replace(rows=None), _open_local), stored.rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from stloader import _chunks, _core, _datasets, _dtypes
 from stloader._arguments import require
 from stloader._arrow_values import BadEntryError, Converter, measure_lists
+from stloader._chunks import Shape
 from stloader._container import Container, Request, blamed_on
 from stloader._raw_file import RawFile, quote
 from stloader._stored import Stored
@@ -45,36 +47,85 @@ class Parquet(Container):
         import pyarrow as pa
 
         source = self.file.for_library()
-        return self._parquet.ParquetFile(
+        reader = self._parquet.ParquetReader()
+        reader.open(
             source if self.file.is_remote else pa.OSFile(source),
             metadata=self.metadata,
             pre_buffer=False,
             page_checksum_verification=True,
         )
+        return contextlib.closing(reader)
 
-    def read(self, group: int, leaf: int) -> list[Any]:
-        """The arrays of a row group. Each struct in them has only the member that is asked for."""
-        file = self._opened()
-        try:
-            table = file.reader.read_row_group(group, column_indices=[leaf], use_threads=False)
-        finally:
-            file.close(force=True)
-        if table.num_rows != self.counts[group]:
-            raise ValueError(f"it has {table.num_rows} of its {self.counts[group]} rows")
-        return list(table.column(0).chunks)
+    def read(self, group: int, leaves: list[int]) -> list[list[Any]]:
+        """The arrays of each leaf in a row group. A struct has only the member that is asked for.
+
+        No two of the leaves may lie in one column.
+        """
+        with self.blamed(group, leaves[0]), self._opened() as file:
+            table = file.read_row_group(group, column_indices=leaves, use_threads=False)
+            if table.num_rows != self.counts[group]:
+                raise ValueError(f"it has {table.num_rows} of its {self.counts[group]} rows")
+        return [column.chunks for column in table.columns]
+
+    def blamed(self, group: int, leaf: int) -> Any:
+        label = self.label(".".join(self._leaves[leaf]))
+        return blamed_on(f"row group {group} of {label}", "pyarrow")
+
+    def describe(
+        self, key: str, dtype: Any, item_shape: Shape, counts: Any, read: Any
+    ) -> _core.Array:
+        return _chunks.describe(
+            dtype,
+            (int(sum(counts)), *item_shape),
+            chunk_rows=counts,
+            read=read,
+            remote=self.file.remote,
+            name=self.name,
+            key=key.encode(),
+            note=_NOTE,
+        )
 
     def list_keys(self) -> dict[str, str | None]:
         entries = _datasets.list_columns(self._empty, quote(self.name))
         return {key.decode(): why.decode() if why else None for key, why in entries if key}
 
     def open(self, key: str | None, request: Request) -> _core.Array:
+        return self._find_column(key, request).describe(request)
+
+    def open_columns(self, keys: list[str], request: Request) -> _core.Array:
+        """Columns of single numbers, as the last axis of one array."""
+        columns = [self._find_column(key, request) for key in keys]
+        for key, column in zip(keys, columns, strict=True):
+            if (
+                column.row_shape
+                or column.dtype != columns[0].dtype
+                or keys.count(key) > 1
+                or len(self._leaves[column.leaf]) > 1
+            ):
+                raise InvalidValueError(
+                    f"{self.label(key)} cannot be stacked with {quote(keys[0])}: a list of keys "
+                    "must name different columns of single numbers, all of one dtype, and no "
+                    "members of structs"
+                )
+        for column in columns:
+            column.refuse_nulls(request)
+
+        def read(group: int) -> tuple[NDArray[Any], ...]:
+            arrays = zip(
+                columns, self.read(group, [column.leaf for column in columns]), strict=True
+            )
+            return tuple(column.convert(group, own)[1] for column, own in arrays)
+
+        return self.describe(keys[0], columns[0].dtype, (len(keys),), self.counts, read)
+
+    def _find_column(self, key: str | None, request: Request) -> _Column:
         stored = Stored(key=None if key is None else key.encode(errors="surrogatepass"))
         model = _datasets.open_table(self._empty, stored, quote(self.name))
         key = next(iter(self.list_keys())) if key is None else key
         # A column with this very name goes before a struct's member.
         found = (leaf for leaf, names in enumerate(self._leaves) if ".".join(names) == key)
         leaf = min(found, key=lambda leaf: len(self._leaves[leaf]))
-        return _Column(self, leaf, key, model, request.stored).describe(request)
+        return _Column(self, leaf, key, model, request.stored)
 
 
 def _list_leaves(field: Any, names: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
@@ -92,89 +143,76 @@ class _Column:
     def __init__(
         self, file: Parquet, leaf: int, key: str, model: _core.Array, stored: Stored
     ) -> None:
-        self._file, self._leaf, self._key, self._label = file, leaf, key, file.label(key)
-        self._is_ragged, self._dtype = model.is_ragged, _dtypes.to_numpy(model.dtype)
-        self._row_shape = model.shape[1:]  # has 0 for a list whose length the type does not give
+        self._file, self.leaf, self._key, self._label = file, leaf, key, file.label(key)
+        self._is_ragged, self.dtype = model.is_ragged, _dtypes.to_numpy(model.dtype)
+        self.row_shape = model.shape[1:]  # has 0 for a list whose length the type does not give
+        self._groups = [group for group, count in enumerate(file.counts) if count]
         self._first_rows = [0, *itertools.accumulate(file.counts)]
-        fill = stored.fill and functools.partial(_convert_fill, stored, self._dtype, self._label)
-        self._converter = Converter(self._dtype, fill)
+        fill = stored.fill and functools.partial(_convert_fill, stored, self.dtype, self._label)
+        self._converter = Converter(self.dtype, fill)
         self._has_fill = bool(fill)
 
     def describe(self, request: Request) -> _core.Array:
         import numpy as np
 
-        groups = [group for group, count in enumerate(self._file.counts) if count]
-        self._measure_inner_lists(groups)
-        counts = np.array(self._file.counts, np.int64)
+        self._measure_inner_lists()
         if not self._is_ragged:
-            # A null is refused now, and not in mid-epoch.
-            doubtful = [] if self._has_fill else filter(self._may_have_nulls, groups)
-            list(request.threads.map(self._check, doubtful))
-            return self._describe_items(counts, self._row_shape)
-        offsets = np.zeros(self._first_rows[-1] + 1, np.int64)
-        np.concatenate([offsets[:1], *request.threads.map(self._read_lengths, groups)], out=offsets)
+            self.refuse_nulls(request)
+            return self._describe_items(self._file.counts, self.row_shape)
+        lengths = request.threads.map(lambda group: self._read(group)[0], self._groups)
+        offsets = np.concatenate([[0], *lengths], dtype=np.int64)
         np.cumsum(offsets, out=offsets)
-        items = self._describe_items(np.diff(offsets[self._first_rows]), self._row_shape[1:])
+        items = self._describe_items(np.diff(offsets[self._first_rows]), self.row_shape[1:])
         return _core.make_ragged(items, offsets.ctypes.data, len(offsets) - 1)
 
-    def _describe_items(self, counts: NDArray[Any], item_shape: tuple[int, ...]) -> _core.Array:
+    def _describe_items(self, counts: Any, item_shape: Shape) -> _core.Array:
         def read(group: int) -> NDArray[Any]:
             items = self._read(group)[1]
             if len(items) != counts[group]:
                 raise InvalidValueError(f"{self._label} was rewritten after opening: open it again")
             return items
 
-        return _chunks.describe(
-            self._dtype,
-            (int(counts.sum()), *item_shape),
-            chunk_rows=counts,
-            read=read,
-            remote=self._file.file.remote,
-            name=self._file.name,
-            key=self._key.encode(),
-            note=_NOTE,
-        )
+        return self._file.describe(self._key, self.dtype, item_shape, counts, read)
 
-    def _blamed(self, group: int) -> Any:
-        return blamed_on(f"row group {group} of {self._label}", "pyarrow")
+    def _measure_inner_lists(self) -> None:
+        for group in itertools.takewhile(lambda _: 0 in self.row_shape, self._groups):
+            for array in self._file.read(group, [self.leaf])[0]:
+                self.row_shape = tuple(measure_lists(array, self.row_shape))
 
-    def _measure_inner_lists(self, groups: list[int]) -> None:
-        for group in itertools.takewhile(lambda _: 0 in self._row_shape, groups):
-            with self._blamed(group):
-                for array in self._file.read(group, self._leaf):
-                    self._row_shape = tuple(measure_lists(array, self._row_shape))
+    def refuse_nulls(self, request: Request) -> None:
+        """Reads the row groups that may have one, so that it is not found in mid-epoch."""
+        doubtful = () if self._has_fill else filter(self._may_have_nulls, self._groups)
+        list(request.threads.map(lambda group: len(self._read(group)), doubtful))
 
     def _may_have_nulls(self, group: int) -> bool:
         metadata = self._file.metadata
-        if not metadata.schema.column(self._leaf).max_definition_level:
+        if not metadata.schema.column(self.leaf).max_definition_level:
             return False
-        statistics = metadata.row_group(group).column(self._leaf).statistics
+        statistics = metadata.row_group(group).column(self.leaf).statistics
         return statistics is None or not statistics.has_null_count or statistics.null_count > 0
 
-    def _check(self, group: int) -> None:
-        self._read(group)
-
-    def _read_lengths(self, group: int) -> Any:
-        return self._read(group)[0]
-
     def _read(self, group: int) -> tuple[Any, NDArray[Any]]:
+        arrays = self._file.read(group, [self.leaf])[0]
+        with self._file.blamed(group, self.leaf):
+            return self.convert(group, arrays)
+
+    def convert(self, group: int, arrays: list[Any]) -> tuple[Any, NDArray[Any]]:
         """The lengths of a row group's rows if they are ragged, and its items."""
         import numpy as np
 
         row, lengths, items = self._first_rows[group], [], []
-        with self._blamed(group):
-            for array in self._file.read(group, self._leaf):
-                try:
-                    if self._is_ragged:
-                        found, values = self._converter.ragged(array, self._row_shape[1:])
-                        lengths.append(found)
-                    else:
-                        values = self._converter.dense(array, self._row_shape)
-                except BadEntryError as error:
-                    message = f"row {row + error.index} of {self._label} {error}"
-                    raise InvalidValueError(message) from None
-                items.append(values)
-                row += len(array)
+        for array in arrays:
+            try:
+                if self._is_ragged:
+                    found, values = self._converter.ragged(array, self.row_shape[1:])
+                    lengths.append(found)
+                else:
+                    values = self._converter.dense(array, self.row_shape)
+            except BadEntryError as error:
+                message = f"row {row + error.index} of {self._label} {error}"
+                raise InvalidValueError(message) from None
+            items.append(values)
+            row += len(array)
         joined = items[0] if len(items) == 1 else np.concatenate(items)
         return np.concatenate(lengths) if lengths else None, joined
 

@@ -13,7 +13,7 @@ class Stored(NamedTuple):
     dtype: str | None = None
     descr: bytes | None = None
     format: bytes | None = None
-    key: bytes | None = None
+    key: Any = None  # bytes; for Parquet also a tuple of them
     row_shape: tuple[int, ...] | None = None
     offset: int | None = None
     rows: tuple[int, ...] | None = None
