@@ -160,6 +160,7 @@ LDADD = t/libtest.la
 check_LTLIBRARIES = t/libtest.la
 t_libtest_la_LIBADD = libinternal.la
 t_libtest_la_SOURCES = \
+	t/lib/chunked.c t/lib/chunked.h \
 	t/lib/consumer.c t/lib/consumer.h \
 	t/lib/course.c t/lib/course.h \
 	t/lib/dataset.c t/lib/dataset.h \
@@ -239,5 +240,5 @@ EXTRA_DIST = $(KERNEL_FILES) $(SCRIPT_TESTS) $(python_extension_sources) \
 	t/released/checkpoints t/released/data t/released/pickles t/released/tables \
 	build-aux/portable_wheel.py build-aux/prefer_bundled.c build-aux/wheel-tools.yml CHANGELOG.md \
 	LICENSE MANIFEST.in build-aux/embed.sh docs lib/stloader.map pyproject.toml run setup.py \
-	t/fuzz/image.c \
+	t/fuzz/chunks.c t/fuzz/image.c \
 	t/fuzz/remote.c t/fuzz/run t/fuzz/state.c t/fuzz/target.c t/fuzz/target.h t/lib/stall.c

@@ -16,6 +16,9 @@ libinternal_la_SOURCES += \
 	lib/chunks/unpack.c lib/chunks/unpack.h \
 	lib/chunks/workers.c lib/chunks/workers.h
 
+C_TESTS += t/t1200-chunks.t t/t6240-nth-chunks.t
+t_t6240_nth_chunks_t_LDFLAGS = $(DISK_WRAPS) $(SCARCE_WRAPS)
+
 SCRIPT_TESTS += \
 	t/t4100-python-hdf5.py t/t4101-python-zarr.py t/t4102-python-parquet.py \
 	t/t4103-python-from-chunks.py t/t4104-python-chunk-orders.py t/t4105-python-chunk-sources.py

@@ -142,12 +142,20 @@ PyObject *from_sparse(PyObject *Py_UNUSED(module), PyObject *args)
     return wrap_array(rc, array, args, &err);
 }
 
+/* So many rows of the output stay in the nearest cache. */
+#define STACKED_AT_ONCE 64
+
 static inline __attribute__((always_inline)) void
 interleave(char *out, const uint64_t *columns, size_t count, uint64_t rows, size_t bytes)
 {
-    for (uint64_t row = 0; row < rows; row++)
-        for (size_t i = 0; i < count; i++, out += bytes)
-            memcpy(out, (const char *)(uintptr_t)columns[i] + row * bytes, bytes);
+    for (uint64_t first = 0; first < rows; first += STACKED_AT_ONCE) {
+        const uint64_t end = rows - first < STACKED_AT_ONCE ? rows : first + STACKED_AT_ONCE;
+        for (size_t i = 0; i < count; i++) {
+            const char *column = (const char *)(uintptr_t)columns[i];
+            for (uint64_t row = first; row < end; row++)
+                memcpy(out + (row * count + i) * bytes, column + row * bytes, bytes);
+        }
+    }
 }
 
 /* NumPy would go through the output once for each column, or through a copy of all of them. */

@@ -3,11 +3,13 @@
 
 import gzip
 import io
+import itertools
 import json
 import struct
 import sys
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 from unittest import mock
 
@@ -66,9 +68,11 @@ def arrow():
     ]
     files = []
     for table in map(pa.table, columns):
-        for new in pa.ipc.new_stream, pa.ipc.new_file:
-            out = io.BytesIO()
-            with new(out, table.schema) as writer:
+        for new, codec in itertools.product(
+            (pa.ipc.new_stream, pa.ipc.new_file), (None, "lz4", "zstd")
+        ):
+            out, options = io.BytesIO(), pa.ipc.IpcWriteOptions(compression=codec)
+            with new(out, table.schema, options=options) as writer:
                 writer.write_table(table, 2)
             files.append(out.getvalue())
     return files
@@ -106,6 +110,22 @@ def images():
             image.convert(mode).save(out, kind, **options, **metadata)
             files.append(out.getvalue())
     return files
+
+
+def chunks():
+    """A chunk of 240 bytes in each compressor's format, after the header that chunks.c reads."""
+    literals = b"\xf0\xe1" + DATA
+    encoded = {
+        (1, 0): zlib.compress(DATA),
+        (8, 2): gzip.compress(DATA[:9]) + gzip.compress(DATA[9:]),
+        (3, 0): b"\x28\xb5\x2f\xfd\x00\x38" + struct.pack("<I", 240 << 3 | 1)[:3] + DATA,
+        (4, 0): b"\x02\x01\x30\x01" + struct.pack("<5I", 240, 240, 266, 20, 242) + literals,
+        (5, 0): b"\x04\x22\x4d\x18\x60\x40\x82" + struct.pack("<I", 242) + literals + bytes(4),
+        (6, 0): struct.pack("<I", 240) + literals,
+        (7, 0): struct.pack(">QII", 240, 240, 242) + literals,
+        (9, 8): bytes(244),
+    }
+    return [bytes([*codecs, 0, 119, 0, 1, *bytes(6)]) + data for codecs, data in encoded.items()]
 
 
 def states():
@@ -167,6 +187,7 @@ def seeds():
         tar(tarfile.PAX_FORMAT, ("é.npy", npy(shape="()")), ("._b.cls", b"1")),
     ]
     found["image"] = images()
+    found["chunk"] = chunks()
     found["state"] = states()
     found["slurm"] = [b"8(x2),4", b"1,16(x300)"]
     found["remote"] = [

@@ -43,6 +43,7 @@ static const struct target targets[] = {
     {"gzip", {NULL}},  /* these two give odd variants a dtype, and differ in their seeds */
     {"detect", {NULL}},
     {"remote", {NULL}}, /* see remote.c */
+    {"chunk", {NULL}},  /* see chunks.c */
     {"state", {NULL}},  /* see state.c */
     {"slurm", {NULL}},  /* the input is a list of task counts */
     {"descr", {NULL}},  /* the input is the option, not a file */
@@ -130,6 +131,33 @@ static uint64_t shard_bytes(const stl_array *array, const struct stl_shard *shar
     return shard->rows ? (shard->rows - 1) * array->row_map.stride + stl_array_row_bytes(array) : 0;
 }
 
+/* Decodes the chunks of a compressed Arrow column. Returns false if one is damaged or too large. */
+static bool copy_chunks(const stl_array *array, const struct file *file, uint8_t *out)
+{
+    bool whole = array->shards->source->bytes <= LARGEST_ROWS;
+    for (size_t i = 0; i < array->shard_count && whole; i++) {
+        const struct stl_chunks *chunks = array->shards[i].source->chunks;
+        const struct stl_range bytes = {array->shards[i].base,
+                                        shard_bytes(array, &array->shards[i])};
+        const struct stl_range found = stl_grid_find(&chunks->grid, bytes);
+        struct stl_chunk_extent extent;
+        require(found.count == 1 && chunks->ops->locate(chunks, found.first, &extent) == 1,
+                "a record batch to lie in one chunk");
+        uint8_t *stored = malloc(extent.bytes), *decoded = malloc(chunks->grid.chunk_bytes);
+        require(pread(file->fd, stored, extent.bytes, (off_t)extent.offset) ==
+                    (ssize_t)extent.bytes,
+                "the chunk to lie within the file");
+        stl_error err;
+        const uint8_t *extents[] = {stored, NULL};
+        whole = succeeded(decode_chunk(chunks, found.first, extents, false, decoded, &err), &err);
+        stl_grid_copy(&chunks->grid, found.first, decoded, bytes, out);
+        out += bytes.count;
+        free(stored);
+        free(decoded);
+    }
+    return whole;
+}
+
 static void copy_shards(const stl_array *array, const struct file *file, uint8_t *out)
 {
     for (size_t i = 0; i < array->shard_count; i++) {
@@ -161,7 +189,12 @@ static uint8_t *load(const char *path, const struct file *file, const stl_open_o
     if (*bytes <= LARGEST_ROWS && succeeded(stl_source_load(items->shards->source, &err), &err)) {
         rows = malloc(*bytes + 1);
         require(rows, "memory");
-        copy_shards(items, file, rows);
+        if (!stl_source_is_chunked(items->shards->source)) {
+            copy_shards(items, file, rows);
+        } else if (!copy_chunks(items, file, rows)) {
+            free(rows);
+            rows = NULL;
+        }
     }
     stl_array_destroy(array);
     return rows;
@@ -340,6 +373,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_image(data[0], data + 1, size - 1);
     else if (size && !strcmp(target->name, "tar"))
         try_tar(data[0], data + 1, size - 1);
+    else if (size && !strcmp(target->name, "chunk"))
+        try_chunk(data + 1, size - 1);
     else if (size && !strcmp(target->name, "state"))
         try_state(data[0], data + 1, size - 1);
     else if (size && !strcmp(target->name, "slurm"))

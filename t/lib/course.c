@@ -3,10 +3,29 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "loader/loader.h"
+
 static uint64_t member(const char *state, const char *key)
 {
     const char *at = strstr(state, key);
     return at ? strtoull(strchr(at, ':') + 1, NULL, 10) : 1;
+}
+
+/* A copy of the loader's cuts, whose own tables belong to its reader thread. Every loader over one
+ * sample has the same, so a saved place may keep the copy. */
+static struct stl_cuts *copy_cuts(const struct stl_cuts *cuts)
+{
+    static struct stl_cuts *copy;
+    if (copy && copy->digest == cuts->digest && copy->count == cuts->count)
+        return copy;
+    stl_cuts_destroy(copy);
+    TAP_MUST((copy = stl_cuts_create(cuts->count)) ? 0 : -1, NULL);
+    for (size_t i = 0; i < cuts->count; i++)
+        for (const uint64_t *start = cuts->lists[i].starts;
+             start < cuts->lists[i].starts + cuts->lists[i].count; start++)
+            TAP_MUST(stl_cut_list_add(&copy->lists[i], start[1] - *start, NULL), NULL);
+    TAP_MUST(stl_cuts_finish(copy, NULL), NULL);
+    return copy;
 }
 
 static void enter_epoch(struct course *course, uint64_t epoch)
@@ -24,12 +43,14 @@ void course_start(struct course *course, stl_loader *loader, const stl_loader_op
     TAP_MUST(stl_loader_save_state(loader, state, sizeof state, &err), &err);
     *course = (struct course){.options = *options};
     course->options.world_size += !options->world_size;
-    course->place.recipe = (struct stl_recipe){options->shuffle,
-                                               options->draws ? member(state, "epoch_rows") : rows,
-                                               options->seed,
-                                               member(state, "block_rows"),
-                                               member(state, "window_rows"),
-                                               options->draws};
+    course->place.recipe =
+        (struct stl_recipe){options->shuffle,
+                            options->draws ? member(state, "epoch_rows") : rows,
+                            options->seed,
+                            member(state, "block_rows"),
+                            member(state, "window_rows"),
+                            options->draws,
+                            loader->config.cuts ? copy_cuts(loader->config.cuts) : NULL};
     enter_epoch(course, 0);
 }
 

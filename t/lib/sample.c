@@ -27,6 +27,11 @@ const char *const trait_names[TRAITS] = {"mixed byte order",
                                          "conversions",
                                          "remote files",
                                          "remote files with a cache",
+                                         "a table of chunks",
+                                         "a file for each chunk",
+                                         "chunks from a function",
+                                         "uneven chunks",
+                                         "a sparse matrix",
                                          "transposed rows",
                                          "windows with boundaries",
                                          "a list of ids",
@@ -482,6 +487,7 @@ void sample_clear(struct sample *sample)
         view_clear(&sample->fields[i]);
     for (size_t i = 0; i < COUNT_OF(sample->memory); i++)
         free(sample->memory[i]);
+    sample_clear_chunks();
 }
 
 stl_draws *random_draws(uint64_t *random, uint64_t rows, bool only_mixture)

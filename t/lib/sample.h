@@ -36,6 +36,11 @@ enum trait {
     CONVERTED,
     REMOTE, /* these two only while the server of web.h runs */
     REMOTE_CACHED,
+    CHUNKS_IN_TABLE, /* these three in the order of enum chunk_home */
+    CHUNKS_IN_OWN_FILES,
+    CHUNKS_FROM_FUNCTION,
+    UNEVEN_CHUNKS,
+    SPARSE,
     TRANSPOSED,
     BOUNDARIES,
     ID_LIST,
@@ -78,6 +83,7 @@ void sample_clear(struct sample *sample);
 /* Stores random rows of at least `row_bytes`, as the sample's source number `source`. */
 struct view sample_draw_source(struct sample *sample, size_t source, uint64_t *random,
                                uint64_t rows, uint64_t row_bytes);
+void sample_clear_chunks(void);
 void sample_store_in_memory(struct sample *sample, struct view *view, size_t source);
 
 /* Appends to the story. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "files.h"
+#include "chunked.h"
 #include "sample.h"
 #include "web.h"
 
@@ -136,6 +136,123 @@ static void store_in_files(struct sample *sample, struct view *view, size_t sour
     open_shards(sample, view, paths, shards, random);
 }
 
+/* Of each source's shards. A sparse matrix takes two, for its values and its columns. */
+static struct chunked chunked_shards[2][3];
+
+void sample_clear_chunks(void)
+{
+    for (size_t source = 0; source < COUNT_OF(chunked_shards); source++)
+        for (size_t i = 0; i < COUNT_OF(*chunked_shards); i++)
+            chunked_clear(&chunked_shards[source][i]);
+}
+
+/* Draws the rest of `chunked`, and stores the rows. Now and then, the server has the files. */
+static stl_array *write_chunks(struct sample *sample, struct chunked *chunked, const uint8_t *rows,
+                               uint64_t *random)
+{
+    static const char *const names[] = {"a", "b", "c", "d", "e", "f"};
+    chunked->name = names[chunked - (struct chunked *)chunked_shards];
+    chunked_draw(chunked, random, 60000);
+    chunked_write(chunked, rows);
+    stl_chunk_options options = chunked->options;
+    struct web_url urls[CHUNKED_MOST_FILES + 1];
+    const char *paths[CHUNKED_MOST_FILES];
+    const bool remote = one_in(random, 6) && web_is_running();
+    for (size_t i = 0; remote && i < options.path_count; i++) {
+        urls[i] = web_url_of(chunked->paths[i]);
+        paths[i] = urls[i].text;
+        options.paths = paths;
+    }
+    if (remote && options.prefix) {
+        urls[CHUNKED_MOST_FILES] = web_url_of(options.prefix);
+        options.prefix = urls[CHUNKED_MOST_FILES].text;
+    }
+    sample->has[CHUNKS_IN_TABLE + chunked->home] = true;
+    sample->has[UNEVEN_CHUNKS] |= chunked->uneven;
+    sample_tell(sample, " %s%s chunks (%" PRIu64 ", %" PRIu64 ", %" PRIu64 ") at home %d",
+                remote ? "remote " : "", chunked->uneven ? "uneven" : "even",
+                chunked->chunk_shape[0], chunked->chunk_shape[1], chunked->chunk_shape[2],
+                chunked->home);
+    stl_array *array;
+    stl_error err;
+    TAP_MUST(stl_array_from_chunks(&array, &options, &err), &err);
+    return array;
+}
+
+static void store_in_chunks(struct sample *sample, struct view *view, size_t source,
+                            const struct stored_type *type, uint64_t *random)
+{
+    const size_t shards = view->shape[0] < 3 ? 1 : random_size(random, 3);
+    stl_array *arrays[COUNT_OF(*chunked_shards)];
+    for (uint64_t i = 0, first = 0; i < shards; first += view->shard_rows[i++]) {
+        view->shard_rows[i] = i + 1 < shards ? view->shape[0] / shards : view->shape[0] - first;
+        const uint64_t bytes = view->shard_rows[i] * view_row_bytes(view);
+        const bool swapped = one_in(random, 4);
+        uint8_t *rows =
+            memcpy(must_allocate(bytes), view->bytes + first * view_row_bytes(view), bytes);
+        if (swapped)
+            swap_bytes(rows, bytes, type->swapped_bytes);
+        char descr[8];
+        snprintf(descr, sizeof descr, "%c%s", swapped ? '>' : '<', type->code);
+        struct chunked *chunked = &chunked_shards[source][i];
+        chunked->descr = descr;
+        chunked->item_bytes = stl_dtype_bytes(type->dtype);
+        memcpy(chunked->shape, view->shape, sizeof chunked->shape);
+        chunked->shape[0] = view->shard_rows[i];
+        arrays[i] = write_chunks(sample, chunked, rows, random);
+        free(rows);
+    }
+    stl_error err;
+    TAP_MUST(stl_array_concatenate(&view->array, arrays, shards, &err), &err);
+    for (size_t i = 0; i < shards; i++)
+        stl_array_destroy(arrays[i]);
+}
+
+/* Zeroes most of the view's integers, and stores the others as a sparse matrix. */
+static void store_sparse(struct sample *sample, struct view *view, size_t source,
+                         const struct stored_type *type, uint64_t *random)
+{
+    const uint64_t item = stl_dtype_bytes(type->dtype), width = view_row_bytes(view) / item;
+    struct bytes parts[2] = {{0}}, offsets = {0};
+    put_little(&offsets, 0, 8);
+    for (uint64_t i = 0; i < view->shape[0] * width; i++) {
+        if (i && !one_in(random, 40)) {
+            memset(view->bytes + i * item, 0, item);
+        } else {
+            put(&parts[0], view->bytes + i * item, item);
+            put_little(&parts[1], i % width, 4);
+        }
+        if (i % width == width - 1)
+            put_little(&offsets, parts[1].size / 4, 8);
+    }
+    char descr[8];
+    snprintf(descr, sizeof descr, "<%s", type->code);
+    stl_array *lists[2], *dense;
+    stl_error err;
+    for (size_t i = 0; i < 2; i++) {
+        struct chunked *chunked = &chunked_shards[source][i];
+        chunked->descr = i ? "<i4" : descr;
+        chunked->item_bytes = i ? 4 : item;
+        memcpy(chunked->shape, (uint64_t[]){parts[1].size / 4, 1, 1}, sizeof chunked->shape);
+        stl_array *array = write_chunks(sample, chunked, parts[i].data, random);
+        TAP_MUST(stl_array_reshape(&lists[i], array, (int64_t[]){-1}, 1, &err), &err);
+        stl_array_destroy(array);
+    }
+    TAP_MUST(stl_array_from_sparse(&dense, lists[0], lists[1], (int64_t *)offsets.data,
+                                   view->shape[0], width, &err),
+             &err);
+    TAP_MUST(stl_array_reshape(&view->array, dense, (int64_t *)view->shape, 3, &err), &err);
+    for (size_t i = 0; i < 2; i++) {
+        stl_array_destroy(lists[i]);
+        free(parts[i].data);
+    }
+    stl_array_destroy(dense);
+    free(offsets.data);
+    view->shard_rows[0] = view->shape[0];
+    sample->has[SPARSE] = true;
+    sample_tell(sample, " sparse");
+}
+
 /* Makes an array of a copy of the view's bytes, which sample->memory[source] then owns. */
 void sample_store_in_memory(struct sample *sample, struct view *view, size_t source)
 {
@@ -161,7 +278,13 @@ struct view sample_draw_source(struct sample *sample, size_t source, uint64_t *r
     pattern_fill(view.bytes, random_next(random), 0, view_bytes_from(&view, 0));
     sample_tell(sample, "%s (%" PRIu64 ", %" PRIu64 ", %" PRIu64 ")", type->code, rows, height,
                 view.shape[2]);
-    if (one_in(random, 12))
+    uint64_t draws = ~*random; /* a copy, which leaves the other seeds' samples as they are */
+    const bool in_chunks = one_in(&draws, 5);
+    if (in_chunks && type->dtype <= STL_INT64 && one_in(&draws, 3))
+        store_sparse(sample, &view, source, type, &draws);
+    else if (in_chunks)
+        store_in_chunks(sample, &view, source, type, &draws);
+    else if (one_in(random, 12))
         sample_store_in_memory(sample, &view, source);
     else
         store_in_files(sample, &view, source, type, random);
