@@ -31,7 +31,7 @@ static int submit(struct stl_chunk_decoder *base, const struct stl_read *planned
                   struct stl_read_group *group, stl_error *err)
 {
     struct decoder *decoder = (struct decoder *)base;
-    if (is_beyond_limit(decoder, group->priority, base->reads))
+    if (is_beyond_limit(decoder, (int)group->priority, base->reads))
         return 0;
     struct stl_chunk_read *read = malloc(sizeof *read);
     if (!read)
