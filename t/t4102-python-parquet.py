@@ -54,12 +54,10 @@ def _():
                 "image.in.n": np.arange(7) * 2,
             }
         )
-        same_values(
-            stloader.open(path, key="image.bytes"),
-            [row["bytes"] for row in images],
-            "uint8",
-            (None,),
-        )
+        for key in "image.bytes", "image":
+            same_values(
+                stloader.open(path, key=key), [row["bytes"] for row in images], "uint8", (None,)
+            )
         same_values(
             stloader.open(path, key="boxes.y"),
             [[box["y"] for box in row] for row in boxes],
@@ -67,8 +65,8 @@ def _():
             (None,),
         )
         same(read(stloader.open(path, key="image.in.n")), np.arange(7) * 2)
-        with refused(ValueError, path.name, '"image.bytes"'):
-            stloader.open(path, key="image")
+        with refused(ValueError, path.name, '"boxes.x"'):
+            stloader.open(path, key="boxes")
 
 
 @tap.test("tensor types, and a Hugging Face Array2D with a null")

@@ -11,9 +11,11 @@ from lib.chunked import check_epoch
 from lib.support import loader_on, np, refused, same, stloader, test_on_devices, warned
 
 WIDTH = 128  # so that a row has 1 KiB
+ALIGNED = [256] * 128  # each window has eight whole chunks
 EVEN = [256] * 127 + [100]
 UNEVEN = [256, 300, 210, 17] * 40
 BLOCKS = {"shuffle": "block", "block_bytes": "64KiB", "shuffle_window": "2MiB", "memory": "16MiB"}
+WINDOWS = 16
 
 
 def rows_of(first, count):
@@ -35,14 +37,15 @@ def first_column(batches):
     return np.concatenate([support.to_host(batch)[:, 0] // WIDTH for batch in batches])
 
 
-def check_decoded_once(reads, but_for=0):
+def check_decoded_once(reads, but_for=WINDOWS):
+    """A chunk that two windows share may have left a tight budget before the second needs it."""
     assert 0 < sum(reads.values()) <= len(reads) + but_for, reads
 
 
 @test_on_devices("the block shuffle decodes each chunk once, in a budget of half the data")
 def _(device):
     for counts, view in itertools.product(
-        [EVEN, UNEVEN], [slice(None), slice(77, None), slice(None, None, 2)]
+        [ALIGNED, EVEN, UNEVEN], [slice(None), slice(77, None), slice(None, None, 2)]
     ):
         array, reads = counted(counts)
         rows = rows_of(0, len(array))[view]
@@ -52,8 +55,7 @@ def _(device):
             stats = loader.stats()
         assert stats["memory_used"] <= stats["memory_budget"] == 16 << 20, stats
         assert len(counts) <= stats["chunks_decoded"] <= sum(reads.values()), stats
-        # A chunk that two windows share must wait among others of which only a part was read.
-        check_decoded_once(reads, but_for=16 if view.step else 0)
+        check_decoded_once(reads, 0 if counts is ALIGNED and view == slice(None) else WINDOWS)
 
 
 @tap.test("so it does on several ranks, for a random split, and for ragged rows")
@@ -65,7 +67,7 @@ def _():
             seen.append(first_column(loader))
     same(np.sort(np.concatenate(seen)), np.arange(len(array)))
     assert len(set(seen[0]) & set(seen[1])) == 0
-    check_decoded_once(reads, but_for=2)  # the chunks that two ranks share
+    check_decoded_once(reads, but_for=WINDOWS + 2)  # and those that two ranks share
     lengths = [length for count in UNEVEN for length in [3] * (count // 3) + [count % 3]]
     for field in (
         stloader.random_split(array, [0.9, 0.1])[0],

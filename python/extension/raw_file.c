@@ -8,7 +8,7 @@
 /* The Python of conda is built for a C library so old that it lacks os.memfd_create. */
 PyObject *create_memory_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    const int descriptor = memfd_create("stloader-table", MFD_CLOEXEC);
+    const int descriptor = memfd_create("stloader-dataset", MFD_CLOEXEC);
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 }
 

@@ -122,8 +122,10 @@ class Parquet(Container):
         stored = Stored(key=None if key is None else key.encode(errors="surrogatepass"))
         model = _datasets.open_table(self._empty, stored, quote(self.name))
         key = next(iter(self.list_keys())) if key is None else key
-        # A column with this very name goes before a struct's member.
-        found = (leaf for leaf, names in enumerate(self._leaves) if ".".join(names) == key)
+        # A column with this very name goes before a struct's member. A struct means its "bytes".
+        keys = [".".join(names) for names in self._leaves]
+        wanted = key if key in keys else f"{key}.bytes"
+        found = (leaf for leaf, own in enumerate(keys) if own == wanted)
         leaf = min(found, key=lambda leaf: len(self._leaves[leaf]))
         return _Column(self, leaf, key, model, request.stored)
 
