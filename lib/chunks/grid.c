@@ -188,11 +188,7 @@ static void copy_part(const struct copy *copy, uint32_t depth, const uint8_t *fr
 void stl_grid_copy(const struct stl_grid *grid, uint64_t chunk, const uint8_t *decoded,
                    struct stl_range bytes, uint8_t *out)
 {
-    struct copy copy;
-    copy.grid = grid;
-    copy.low = bytes.first;
-    copy.high = bytes.first + bytes.count;
-    copy.out = out;
+    struct copy copy = {grid, .low = bytes.first, .high = bytes.first + bytes.count, .out = out};
     find_box(grid, chunk, copy.box);
     copy_part(&copy, 0, decoded, 0);
 }

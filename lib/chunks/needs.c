@@ -5,7 +5,7 @@
 #include "chunks/workers.h"
 
 /* A piece that waits takes this much, with a read and an entry of its own. */
-#define PIECE_BYTES 256
+#define PIECE_BYTES UINT64_C(256)
 #define LEAST_PIECES 64
 #define MOST_PIECES 32768
 #define MOST_BUCKETS (UINT64_C(1) << 20)
@@ -52,7 +52,7 @@ struct stl_chunk_decoder_needs stl_chunk_decoder_measure(const struct stl_files 
         return needs;
     needs.threads = stl_clamp(stl_min(cores + blocking_reads, needs.chunks), 1, STL_MOST_WORKERS);
     needs.job_bytes = job_bytes[0] + job_bytes[1];
-    needs.least_bytes = 2 * needs.half_bytes + needs.job_bytes + 2 * LEAST_PIECES * PIECE_BYTES;
+    needs.least_bytes = 2 * needs.half_bytes + needs.job_bytes + PIECE_BYTES * LEAST_PIECES * 2;
     /* Each thread has a job, and the next is being read. As much again is kept or prefetched. */
     const uint64_t pool_bytes = stl_add_capped(needs.threads * 3 * needs.job_bytes + flight_bytes,
                                                stl_mul_capped(band_bytes, 4));

@@ -275,7 +275,7 @@ int stl_array_from_sparse(stl_array **out, const stl_array *values, const stl_ar
                           const int64_t *offsets, uint64_t rows, uint64_t width, stl_error *err)
 {
     struct stl_sparse_matrix matrix = {.offsets = offsets, .rows = rows, .width = width};
-    struct stl_source *source;
+    struct stl_source *source = NULL;
     int rc = find_list(&matrix.values, values, "values", err);
     if (rc == 0)
         rc = find_list(&matrix.columns, columns, "columns", err);

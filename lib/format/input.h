@@ -64,7 +64,7 @@ int stl_input_expect(struct stl_input *input, uint64_t end, bool measure_beyond,
 int stl_input_verify(struct stl_input *input, stl_error *err);
 
 /* A mark is the inflater's state at one offset of a compressed input. It takes about this much. */
-#define STL_INFLATE_MARK_BYTES (41 * 1024)
+#define STL_INFLATE_MARK_BYTES (UINT64_C(41) << 10)
 
 /* Inflates on to `offset`, and makes a mark there. The input must keep its CRC. */
 int stl_input_mark(struct stl_input *input, uint64_t offset, struct stl_inflate_mark **out,

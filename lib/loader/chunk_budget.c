@@ -17,7 +17,7 @@ static uint64_t count_touched(const struct stl_track *track, const struct stl_ch
 {
     if (track->array->row_map.stride <= stl_track_row_bytes(track) + STL_REQUEST_COST_BYTES)
         return chunks->grid.band_chunks;
-    const uint64_t sampled = stl_min(track->piece_count, SAMPLED_PIECES);
+    const uint64_t sampled = stl_clamp(track->piece_count, 1, SAMPLED_PIECES);
     uint64_t count = 0, end = 0, mark;
     for (uint64_t piece = 0; piece < sampled; piece++) {
         const struct stl_extent extent = stl_track_extent(track, piece, &mark);

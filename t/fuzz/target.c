@@ -65,10 +65,8 @@ static struct file plain, gzipped, tokens;
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-void require(bool holds, const char *what)
+void fail_requirement(const char *what)
 {
-    if (holds)
-        return;
     fprintf(stderr, "expected %s\n", what);
     abort();
 }
@@ -140,9 +138,9 @@ static bool copy_chunks(const stl_array *array, const struct file *file, uint8_t
         const struct stl_range bytes = {array->shards[i].base,
                                         shard_bytes(array, &array->shards[i])};
         const struct stl_range found = stl_grid_find(&chunks->grid, bytes);
+        require(found.count == 1, "a record batch to lie in one chunk");
         struct stl_chunk_extent extent;
-        require(found.count == 1 && chunks->ops->locate(chunks, found.first, &extent) == 1,
-                "a record batch to lie in one chunk");
+        require(chunks->ops->locate(chunks, found.first, &extent) == 1, "a stored chunk");
         uint8_t *stored = malloc(extent.bytes), *decoded = malloc(chunks->grid.chunk_bytes);
         require(pread(file->fd, stored, extent.bytes, (off_t)extent.offset) ==
                     (ssize_t)extent.bytes,

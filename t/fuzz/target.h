@@ -8,8 +8,14 @@
 
 #include "chunks/chunks.h"
 
+_Noreturn void fail_requirement(const char *what);
+
 /* Aborts, saying what was expected, unless it holds. */
-void require(bool holds, const char *what);
+static inline void require(bool holds, const char *what)
+{
+    if (!holds)
+        fail_requirement(what);
+}
 
 /* Requires one line of text. */
 void check_message(const char *message);
