@@ -4,6 +4,7 @@
 import io
 import pickle
 import struct
+import time
 import warnings
 import zlib
 
@@ -208,6 +209,20 @@ def _():
         for _ in range(2):
             with refused(ValueError, "row 0"):
                 list(loader)
+
+
+@test_on_devices("a move and a close do not wait for the images of an unwanted batch")
+def _(device):
+    slow = encode(Image.new("1", (3000, 3000)), "PNG")
+    count = 100_000  # which would take a core about an hour, so waiting shows as a hang
+    images = rows_of([slow, PLAIN])[[0] * count + [1]].decode_image().center_crop(2)
+    with loader_on(device, images, count) as loader:
+        iter(loader)
+        time.sleep(0.2)
+        loader.load_state_dict(loader.state_dict() | {"position": count})
+        (batch,) = loader
+        decoded_alike(batch, by_pillow(PLAIN)[None, :, 29:31, 41:43], device)
+        time.sleep(0.2)
 
 
 @tap.test("an empty file is named wherever it lies")

@@ -76,6 +76,32 @@ static int begin_tasks(struct stl_image_maker *maker, void (*run)(void *, uint64
     return rc;
 }
 
+struct job {
+    const struct stl_image_maker *maker;
+    void (*run)(void *, uint64_t);
+    void *context;
+};
+
+static void run_unless_cancelled(void *context, uint64_t number)
+{
+    const struct job *job = context;
+    if (!job->maker->is_cancelled)
+        job->run(job->context, number);
+}
+
+/* Also waits for the tasks. Once the maker is cancelled, the rest of them are left out. */
+static int run_on_threads(struct stl_image_maker *maker, void (*run)(void *, uint64_t),
+                          void *context, uint64_t count, stl_error *err)
+{
+    struct job job = {maker, run, context};
+    const int rc = begin_tasks(maker, run_unless_cancelled, &job, count, err);
+    if (rc < 0)
+        return rc;
+    stl_thread_pool_await(maker->threads);
+    return maker->is_cancelled ? stl_fail(err, STL_ERROR_STATE, ECANCELED, "the loader is stopping")
+                               : 0;
+}
+
 /* The round that begins with the work's row `first`. */
 static struct stl_round round_from(const struct stl_image_work *work, size_t first)
 {
@@ -136,11 +162,8 @@ static int run_on_cpu(struct stl_image_maker *maker, struct stl_image_work work,
     struct tasks tasks = {maker->device, work, decodes ? 1 : stl_div_up(TASK_BYTES, row_bytes)};
     const uint64_t count = stl_div_up(work.count, tasks.rows);
     maker->images_by_cpu += decodes ? work.count : 0;
-    const int rc = begin_tasks(maker, run_task, &tasks, count, err);
-    if (rc < 0)
-        return rc;
-    stl_thread_pool_await(maker->threads);
-    return check_faults(work.faults, err);
+    const int rc = run_on_threads(maker, run_task, &tasks, count, err);
+    return rc < 0 ? rc : check_faults(work.faults, err);
 }
 
 /* ---- On a GPU, the threads only decode what nvJPEG does not ---- */
@@ -248,11 +271,10 @@ static int decode_rest_on_cpu(struct stl_image_maker *maker, struct stl_round *r
         maker->images_by_nvjpeg += round->rows[i].decoded_by == STL_BY_NVJPEG;
     }
     maker->images_by_cpu += count;
-    const int rc = count ? begin_tasks(maker, stl_round_decode_row, round, round->count, err) : 0;
-    if (rc < 0 || !count)
-        return rc;
-    stl_thread_pool_await(maker->threads);
-    return check_faults(round->faults, err);
+    if (!count)
+        return 0;
+    const int rc = run_on_threads(maker, stl_round_decode_row, round, round->count, err);
+    return rc < 0 ? rc : check_faults(round->faults, err);
 }
 
 static int run_round_on_gpu(struct stl_image_maker *maker, struct stl_round *round, size_t count,

@@ -26,6 +26,9 @@ struct stl_image_maker {
     struct stl_workspace workspaces[STL_NVJPEG_SLOTS];
     size_t turn; /* the workspace that was used last */
 
+    /* Any thread may set this. Work that needs the threads then ends early, with -ECANCELED. */
+    _Atomic bool is_cancelled;
+
     /* Any thread may read these. nvJPEG's own memory is not included. */
     _Atomic uint64_t device_bytes;
     _Atomic uint64_t pinned_bytes;

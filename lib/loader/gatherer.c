@@ -196,6 +196,9 @@ int stl_gatherer_run(struct stl_gatherer *gatherer, stl_error *err)
     struct stl_launch_parts parts;
     while (stl_pipeline_wait_for_parts(gatherer->pipeline, gatherer->filling.count > 0, &parts)) {
         int rc = launch(gatherer, parts, gatherer->resources->streams[turn % STL_STREAMS], err);
+        /* The threads are being ended, which is no failure that a consumer may hear of. */
+        if (rc == -ECANCELED)
+            return 0;
         /* A bad image spoils only its own batch, so the consumer still gets those before it. */
         if (rc < 0 && err->kind == STL_ERROR_VALUE) {
             stl_pipeline_fail_after_ready(gatherer->pipeline, err);

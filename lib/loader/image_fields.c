@@ -70,8 +70,14 @@ void stl_image_fields_clear(struct stl_image_fields *images)
     memset(images, 0, sizeof *images);
 }
 
+void stl_image_fields_cancel(struct stl_image_fields *images)
+{
+    images->maker.is_cancelled = true;
+}
+
 void stl_image_fields_reset(struct stl_image_fields *images)
 {
+    images->maker.is_cancelled = false;
     for (size_t i = 0; images->fields && i < images->config->field_count; i++)
         images->fields[i].encoded.begun_bytes = 0;
 }

@@ -46,6 +46,9 @@ static inline uint64_t stl_image_field_input(const struct stl_image_fields *imag
 int stl_image_fields_make(struct stl_image_fields *images, const struct stl_part *part,
                           stl_batch *batch, stl_error *first_bad, stl_error *err);
 
+/* Any thread may call this. Until the next reset, making images may fail with -ECANCELED. */
+void stl_image_fields_cancel(struct stl_image_fields *images);
+
 /* Forgets a batch that was not finished. */
 void stl_image_fields_reset(struct stl_image_fields *images);
 

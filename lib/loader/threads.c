@@ -58,6 +58,7 @@ int stl_loader_start_threads(stl_loader *loader, stl_error *err)
 void stl_loader_end_threads(stl_loader *loader)
 {
     stl_pipeline_stop(&loader->pipeline);
+    stl_image_fields_cancel(&loader->gatherer.images);
     while (loader->thread_count)
         pthread_join(loader->threads[--loader->thread_count], NULL);
 
