@@ -332,6 +332,18 @@ def _(device):
     same(pickle.loads(pickle.dumps(part)).read(), part.read())
 
 
+@tap.test("a step on pictures whose channels come last says how to move them")
+def _():
+    last = stloader.open(np.zeros((2, 32, 32, 3), np.uint8))
+    with support.warned("transpose(0, 3, 1, 2)"):
+        last.random_flip().resize(8)
+    with refused(ValueError, "32 x 3", "transpose(0, 3, 1, 2)"):
+        last.random_crop(32, 4)
+    with support.warned():
+        last.transpose(0, 3, 1, 2).center_crop(2).astype("float32").random_flip()
+        last[..., 0].random_flip()
+
+
 @tap.test("steps that cannot work are refused when they are made")
 def _():
     base = stloader.open(BYTES)

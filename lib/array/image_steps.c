@@ -9,6 +9,12 @@
 /* Each image array that is the input of another costs a pass, and stack when it is copied. */
 #define MOST_NESTED_IMAGES 8
 
+#define MOST_CHANNELS 4
+#define CHANNELS_ADVICE                                                                            \
+    "if the last axis has the channels, first move it before the height, as transpose(0, 3, 1, "   \
+    "2) "                                                                                          \
+    "does"
+
 /* Whether the items of a ragged array are bytes that lie in their files as they are. */
 static bool holds_stored_bytes(const stl_array *array)
 {
@@ -136,6 +142,13 @@ static int count_repeats(const struct stl_image *image, struct stl_image_step *s
     return 0;
 }
 
+/* Whether the rows look like pictures of (height, width, channels). */
+static bool has_channels_last(const stl_array *array)
+{
+    const uint64_t *sides = array->shape + array->rank - 2;
+    return array->rank > 3 && sides[1] <= MOST_CHANNELS && sides[-1] > MOST_CHANNELS;
+}
+
 int stl_image_add_step(stl_array **out, const stl_array *array, struct stl_image_step step,
                        stl_error *err)
 {
@@ -154,12 +167,24 @@ int stl_image_add_step(stl_array **out, const stl_array *array, struct stl_image
                               stl_dtype_name(dtype));
     if ((rc = count_repeats(&image, &step, err)) < 0)
         return rc;
+    const bool is_doubtful = !extends && has_channels_last(array);
     stl_error cause;
     if (stl_image_step_size(&step, &image.recipe.size, &cause) < 0)
-        return stl_fail_value(err, "this step does not suit a row from %s: %.500s",
-                              QUOTED(stl_array_name(array)), cause.message);
+        return stl_fail_value(err, "this step does not suit a row from %s: %.500s%s",
+                              QUOTED(stl_array_name(array)), cause.message,
+                              is_doubtful ? "; " CHANNELS_ADVICE : "");
     image.recipe.steps[image.recipe.step_count++] = step;
-    return stl_image_make(out, &image, err);
+    if ((rc = stl_image_make(out, &image, err)) < 0 || !is_doubtful)
+        return rc;
+    rc = stl_warn(&(*out)->warnings, err,
+                  "crops, resizes and flips take the last two axes of %s for the height and the "
+                  "width: " CHANNELS_ADVICE,
+                  SHAPE(array->shape, array->rank));
+    if (rc < 0) {
+        stl_array_destroy(*out);
+        *out = NULL;
+    }
+    return rc;
 }
 
 static int take_size(stl_image_options *kept, const stl_image_options *given, bool needs_width,

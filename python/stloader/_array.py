@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from stloader import _arguments, _core, _dtypes, _ids, _images, _indexing
 from stloader._interruptible import call_interruptibly
+from stloader._warn import library_warnings, warn
 from stloader.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 
 if TYPE_CHECKING:
@@ -355,7 +356,10 @@ class Array:
         )
 
     def _with_step(self, name: str, **options: Any) -> Array:
-        return Array._make(_images.add_step, self, *_images.Step(name, **options))
+        stepped = Array._make(_images.add_step, self, *_images.Step(name, **options))
+        for text in library_warnings(stepped._handle.warning):
+            warn(text)
+        return stepped
 
     def _sized(self) -> Array:
         """This array, in which decoded images whose size is not fixed have that of the first."""
