@@ -55,6 +55,20 @@ def _():
     tap.equal(bytes_of(stloader.files(mixed)), [CONTENTS[0], b"", CONTENTS[3]])
 
 
+@tap.test("a glob says that ** goes down only one level, and that braces are not expanded")
+def _():
+    root = make_tree("deep", "0.jpg", "a/1.jpg", "a/b/2.jpg", "a/b/3.png", "{0}.jpg")
+    with warned("** matches exactly one name"):
+        tap.equal(bytes_of(stloader.files(root / "**/*.jpg")), [b"a/1.jpg"])
+    with refused(FileNotFoundError, "** matches exactly one name"):
+        stloader.files(root / "**/*.png")
+    for pattern in "shard-{000..002}.tar", "a/*.{jpg,png}":
+        with refused(FileNotFoundError, pattern, "braces"):
+            stloader.open(root / pattern)
+    with warned():
+        tap.equal(bytes_of(stloader.files(root / "{0}.jpg")), [b"{0}.jpg"])
+
+
 @tap.test("relative paths keep their meaning after a chdir, in a copy too")
 def _():
     root = make_tree("relative", "a/1.jpg")

@@ -9,6 +9,12 @@
 
 #include "storage/tasks.h"
 
+#define DOUBLE_STAR_ADVICE                                                                         \
+    "** matches exactly one name: write * if that is meant, or pass a sorted list of the paths "   \
+    "at "                                                                                          \
+    "every depth"
+#define BRACE_ADVICE "braces are not expanded: write * in their place, or pass a list of paths"
+
 /* A search goes through the pattern one component at a time. Each step takes the paths that have
  * matched so far, and looks inside them for the next component. */
 struct search {
@@ -16,6 +22,7 @@ struct search {
     struct stl_paths folders; /* matched so far; each ends with a slash, or is "" */
     char *component;          /* without slashes */
     const char *separator;    /* what follows the component: "/", or "" at the end */
+    bool has_double_star;     /* as a component so far; other programs search all depths for it */
 
     pthread_mutex_t lock; /* guards the rest */
     struct stl_paths matches;
@@ -128,6 +135,7 @@ static int match_next_component(struct search *search, const char **rest, stl_er
     const size_t length = strcspn(*rest, "/");
     search->component = stl_join_text(*rest, length, "");
     search->separator = (*rest)[length] ? "/" : "";
+    search->has_double_star |= length == 2 && !strncmp(*rest, "**", 2);
     *rest += length + strspn(*rest + length, "/");
     const int rc = search->component
                        ? stl_run_tasks(search_folder, search, search->folders.count, err)
@@ -147,10 +155,17 @@ static int report_outcome(const struct search *search, struct stl_warnings *warn
         return stl_fail(err, STL_ERROR_IO, ENOENT, "no file matches the glob %s, and %.1000s",
                         QUOTED(search->pattern), skipped->message);
     if (!search->folders.count)
-        return stl_fail(err, STL_ERROR_IO, ENOENT, "no file matches the glob %s",
-                        QUOTED(search->pattern));
-    if (!search->skipped_count)
-        return 0;
+        return stl_fail(err, STL_ERROR_IO, ENOENT, "no file matches the glob %s%s",
+                        QUOTED(search->pattern),
+                        search->has_double_star        ? ", in which " DOUBLE_STAR_ADVICE
+                        : strchr(search->pattern, '{') ? ", in which " BRACE_ADVICE
+                                                       : "");
+    const int rc = search->has_double_star
+                       ? stl_warn(warnings, err, "in the glob %s, " DOUBLE_STAR_ADVICE,
+                                  QUOTED(search->pattern))
+                       : 0;
+    if (rc < 0 || !search->skipped_count)
+        return rc;
     return stl_warn(warnings, err,
                     "the glob %s leaves out any shards in %zu folder%s, because %.1000s. Repair "
                     "that, or pass a narrower glob or a list of paths",

@@ -133,7 +133,8 @@ static int find_local_paths(struct stl_paths *paths, const char *pattern,
     if (!path)
         return stl_fail_memory(err);
     int rc;
-    if (!strpbrk(pattern, STL_WILDCARDS) || exists(path)) {
+    /* A brace is no wildcard, and the search says so. */
+    if (!strpbrk(pattern, STL_WILDCARDS "{") || exists(path)) {
         rc = stl_paths_add(paths, path, "", err);
     } else {
         /* Wildcards count only in what the user wrote, and not in the home folder's name. */
