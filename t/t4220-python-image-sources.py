@@ -351,4 +351,20 @@ def _():
     tap.equal(bytes_of(stloader.open(tap.path("saved"), key="image")), PNGS)
 
 
+@tap.test("an image that a dataset lacks is named by its row, and may be filtered out")
+def _():
+    datasets = tap.need("datasets")
+    first, second = (str(path) for path in written("lacking", PNGS[:2]))
+    column = [second, None, first, str(tap.path("gone.png"))]
+    dataset = datasets.Dataset.from_dict({"image": column}).cast_column("image", datasets.Image())
+    kept = stloader.open(dataset.select([2, 0, 2]), key="image")
+    tap.equal(bytes_of(kept), [PNGS[0], PNGS[1], PNGS[0]])
+    with refused(ValueError, "row 2", "null"):
+        stloader.open(dataset.select([2, 0, 1]), key="image")
+    for rows, expected in ([2, 1, 0], [PNGS[0], b"", PNGS[1]]), ([1, 1], [b"", b""]):
+        tap.equal(bytes_of(stloader.open(dataset.select(rows), key="image", fill=0)), expected)
+    with refused(FileNotFoundError, "gone.png"):
+        stloader.open(dataset.select([3, 0]), key="image")
+
+
 tap.done()

@@ -78,8 +78,7 @@ def open_column(dataset: Any, stored: Stored, open_files: Callable[[Any, Stored]
         None if dataset._indices is None else dataset._indices.column(0).to_numpy().astype("int64")
     )
     if key in (column, f"{column}.bytes") and (paths := _paths_for_bytes(dataset, column)):
-        array = _open_files_and_bytes(dataset, column, paths, stored)
-        return array if ids is None else array[ids]
+        return _open_files_and_bytes(dataset, column, paths, ids, stored)
     blocks = _blocks_with(dataset.data, column)
     places = [_find_in_file(block, column) for block in blocks]
     try:
@@ -107,18 +106,32 @@ def _paths_for_bytes(dataset: Any, column: str) -> dict[int, str]:
 
 
 def _open_files_and_bytes(
-    dataset: Any, column: str, paths: dict[int, str], stored: Stored
+    dataset: Any, column: str, paths: dict[int, str], ids: Any, stored: Stored
 ) -> Array:
-    """All rows of such a column. If only some have a path, the bytes of the others are copied."""
+    """The rows `ids` of such a column, or all if that is None. Those without a path are copied.
+
+    The other rows are not opened, since they may have been filtered out for lacking their image.
+    """
     import numpy as np
 
-    on_disk = files(list(paths.values()))
-    if len(paths) == dataset.data.num_rows:
-        return on_disk
-    others = np.setdiff1d(np.arange(dataset.data.num_rows), list(paths))
-    embedded = Array._make(_open_copy, dataset.data.table.select([column]).take(others), *stored)
-    joined: Array = concatenate([on_disk, embedded])
-    return joined[np.argsort(np.append(list(paths), others))]
+    table = dataset.data.table.select([column])
+    rows = np.arange(table.num_rows) if ids is None else ids
+    has_path = np.isin(rows, list(paths))
+    # A file is listed once, in the table's order, however the dataset is shuffled.
+    listed, places = np.unique(rows[has_path], return_inverse=True)
+    arrays = [files([paths[row] for row in listed.tolist()])] if len(listed) else []
+    if len(listed) and has_path.all():
+        return arrays[0] if ids is None else arrays[0][places]
+    others = table.take(rows[~has_path])
+    if others.column(0).null_count and stored.fill is None:
+        nulls = np.flatnonzero(~has_path)[np.asarray(others.column(0).is_null())]
+        raise InvalidValueError(
+            f"row {nulls[0]} of {column!r} in the dataset has a null: give `fill` a value for nulls"
+        )
+    joined: Array = concatenate([*arrays, Array._make(_open_copy, others, *stored)])
+    order = np.empty(len(rows), np.int64)
+    order[has_path], order[~has_path] = places, len(listed) + np.arange(len(others))
+    return joined[order]
 
 
 def _find_key(dataset: Any, stored: Stored) -> str:
