@@ -237,6 +237,9 @@ def _():
     ]:
         with refused(ValueError, f'row {row} (the file "{name}")'):
             files.decode_image().center_crop(4).read()
+    for row, listed in enumerate([paths[::2], [paths[1], *paths[::2], paths[1]]]):
+        with refused(ValueError, f'row {row} (among the empty files "{paths[0]}" to "{paths[2]}")'):
+            stloader.files(listed).decode_image().center_crop(4).read()
 
 
 @tap.test("images of one size need no crop, and others are refused with both sizes")

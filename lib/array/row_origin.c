@@ -49,6 +49,15 @@ static const char *find_file(const stl_array *values, struct stl_range span,
     return find_empty_file(*place);
 }
 
+/* Empty files that follow each other lie at one place. This names the first of them. */
+static const char *first_empty_file(struct stored_byte place)
+{
+    const struct stl_file_set *set = place.source->set;
+    const size_t count = set->paths.count;
+    return set->paths
+        .names[place.offset ? stl_first_above(set->starts, count, place.offset - 1) : 0];
+}
+
 struct stl_row_origin stl_row_origin_of(const stl_array *bytes, uint64_t row)
 {
     struct stl_span_list list = {0};
@@ -56,9 +65,14 @@ struct stl_row_origin stl_row_origin_of(const stl_array *bytes, uint64_t row)
     const char *file = stl_sequences_list(bytes->sequences, &row, 1, &list)
                            ? find_file(bytes->values, *list.spans, &place)
                            : NULL;
+    const char *first = file && !list.spans->count ? first_empty_file(place) : file;
     stl_span_list_clear(&list);
     struct stl_row_origin origin;
-    if (file)
+    if (first != file)
+        snprintf(origin.text, sizeof origin.text,
+                 "row %" PRIu64 " (among the empty files %s to %s)", row, QUOTED(first),
+                 QUOTED(file));
+    else if (file)
         snprintf(origin.text, sizeof origin.text, "row %" PRIu64 " (the file %s)", row,
                  QUOTED(file));
     else if (place.source && !place.source->set && !stl_source_in_memory(place.source))

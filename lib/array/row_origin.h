@@ -6,7 +6,7 @@
 
 /* Such as: row 7 (the file "cats/3.jpg"), or: row 7 (at offset 1536 of "a.tar"). */
 struct stl_row_origin {
-    char text[sizeof(struct stl_phrase) + 64];
+    char text[2 * sizeof(struct stl_phrase) + 64];
 };
 
 /* `bytes` is a ragged array of uint8. */
