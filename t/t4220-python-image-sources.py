@@ -145,6 +145,8 @@ def _():
         stloader.image_folder(root, ["b", "c", "b"])
     with refused(TypeError, "classes"):
         stloader.image_folder(root, {"b", "c"})
+    with refused(TypeError, "folder.labels"):
+        stloader.Loader(train, 1)
 
 
 @tap.test("a folder that would lose images is refused or warned of")

@@ -127,7 +127,7 @@ struct stl_phrase stl_phrase_shape(const uint64_t *shape, uint32_t rank)
     for (uint32_t i = 0; i < rank; i++) {
         char length[32];
         const int written =
-            shape[i] == STL_ANY_LENGTH && i == 1
+            shape[i] == STL_ANY_LENGTH && i > 0
                 ? snprintf(length, sizeof length, ", None")
                 : snprintf(length, sizeof length, "%s%" PRIu64, i ? ", " : "", shape[i]);
         append(phrase.text, sizeof phrase.text, &used, length, (size_t)written);

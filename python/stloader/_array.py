@@ -154,6 +154,12 @@ class Array:
             choice = _indexing.copy_row_choice(rows.read() if isinstance(rows, Array) else rows)
             chosen = Array._make(_indexing.choose_rows, self, choice)
             return chosen[(slice(None), *within_rows)] if within_rows else chosen
+        splits_a_row = hasattr(rows, "__index__") and not within_rows and self.shape[1:2] != (1,)
+        if splits_a_row and self._is_made_by(_images.decode, _images.add_step):
+            raise InvalidValueError(
+                "a row that is decoded, cropped, resized or flipped cannot be indexed by itself: "
+                "to look at row i, use a[i:i + 1].read()[0]"
+            )
         base = self if isinstance(rows, slice) and not within_rows else self._sized()
         view = Array._make(_indexing.apply, base, index)
         view._recipe = (_indexing.apply, base, _indexing.frozen(index))
@@ -366,11 +372,12 @@ class Array:
         is_unsized = self.ndim > 2 and self.shape[-1] is None
         return Array._make(_images.settle_size, self) if is_unsized else self
 
-    def _decodes_images(self) -> bool:
+    def _is_made_by(self, *functions: Callable[..., _core.Array]) -> bool:
+        """Whether one of these made this array, or any that it was made from."""
         arrays = [self]
         while arrays:
             function, *arguments = arrays.pop()._recipe
-            if function is _images.decode:
+            if function in functions:
                 return True
             arrays += [argument for argument in arguments if isinstance(argument, Array)]
         return False

@@ -9,7 +9,8 @@ from typing import Any
 from stloader._arguments import wrong_type
 from stloader._array import Array
 from stloader._draws import Draws
-from stloader.errors import InvalidValueError
+from stloader._files import ImageFolder
+from stloader.errors import InvalidTypeError, InvalidValueError
 
 _Path = tuple[Any, ...]  # the keys and indices that lead to an array
 
@@ -56,6 +57,11 @@ class Fields:
         if not leaves:
             raise InvalidValueError("fields is empty: a loader needs at least one Array")
         for _, leaf in leaves:
+            if isinstance(leaf, ImageFolder):
+                raise InvalidTypeError(
+                    "an ImageFolder is no field: pass its arrays, as in "
+                    "(folder.data.decode_image().random_resized_crop(224), folder.labels)"
+                )
             if not isinstance(leaf, Array):
                 raise wrong_type("each field", "an Array from stloader.open", leaf)
         self._paths = [path for path, _ in leaves]

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from stloader import _core
+from stloader import _core, _images
 from stloader._fields import Fields
 from stloader._frameworks import Framework
 from stloader._interruptible import GRACE_SECONDS, call_interruptibly, call_with_deadline
@@ -53,7 +53,7 @@ class Pipeline:
         self.fields = fields
         self.with_index = with_index
         self.warner = warner
-        self.may_meet_bad_images = any(array._decodes_images() for array in fields.arrays)
+        self.may_meet_bad_images = any(array._is_made_by(_images.decode) for array in fields.arrays)
         # Held while taking a batch or starting an epoch, so that no thread runs past an end.
         self.lock = threading.RLock()
         self._move_lock = threading.Lock()
