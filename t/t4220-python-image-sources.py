@@ -283,6 +283,8 @@ def _():
 def _():
     for members, key, words in [
         ([("0.cls", b"cat")], "cls", ["0.cls", '"cat"']),
+        ([], "jpg", ["bad.tar", "without samples"]),
+        ([("0.jpg", b""), ("1.jpg", b""), ("0.cls", b"1")], "cls", ["--sort=name; otherwise"]),
         ([("0.cls", b"1 2")], "cls", ["no whole number"]),
         ([("0.jpg", b""), ("0.jpg", b"")], "jpg", ["second member"]),
         ([("0.npy", npy(np.zeros(4))[:-1])], "npy", ["0.npy", "cut short"]),

@@ -175,11 +175,12 @@ static int add_missing(const struct walk *walk, struct column *column, stl_error
     return stl_fail_value(
         err,
         "sample %" PRIu64
-        " of %s, %s, has no member for the key %s: %sname several extensions as in "
-        "key=\"jpg;png\", or keep a sample's members together with tar --sort=name",
+        " of %s, %s, has no member for the key %s: if the member lies elsewhere in the archive, "
+        "pack it again with tar --sort=name; otherwise %sname several extensions as in "
+        "key=\"jpg;png\"",
         column->rows, walk->scan->label.text,
         column->rows ? QUOTED(walk->sample) : walk->first_sample.text, QUOTED(column->key),
-        column->content == ARRAYS ? "" : "give `fill`, ");
+        column->content == ARRAYS ? "" : "give `fill`, or ");
 }
 
 /* ---- Samples ---- */
@@ -358,6 +359,11 @@ static int describe_tar(struct stl_scan *scan, stl_error *err)
            (rc = add_member(walk, err)) > 0)
         continue;
     finish_sample(walk);
+    if (rc == 0 && !walk->samples)
+        rc = stl_fail_value(err,
+                            "%s is a tar archive without samples, which are files with names such "
+                            "as 0.jpg: leave it out",
+                            scan->label.text);
     for (size_t i = 0; i < walk->column_count; i++) {
         struct column *column = walk->columns[i];
         if (rc == 0 && column->is_wanted)
@@ -375,11 +381,13 @@ static int describe_tar(struct stl_scan *scan, stl_error *err)
 
 static enum stl_match match_tar(struct stl_scan *scan)
 {
-    /* The oldest kind has no magic. */
+    /* The oldest kind has no magic, and an empty archive is only zeros. */
     const bool has_magic = stl_scan_has_bytes(scan, 257, "ustar\0\x30\x30", 8) ||
                            stl_scan_has_bytes(scan, 257, "ustar  ", 8);
+    static const char zeros[STL_TAR_BLOCK_BYTES];
     return has_magic || (!scan->request->type.dtype && stl_scan_has_extension(scan, ".tar") &&
-                         stl_tar_is_header(scan->head))
+                         (stl_tar_is_header(scan->head) ||
+                          stl_scan_has_bytes(scan, 0, zeros, sizeof zeros)))
                ? STL_MATCH_STRONG
                : STL_MATCH_NONE;
 }
