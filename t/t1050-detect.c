@@ -70,7 +70,7 @@ static void test_strong_refusals(void)
                  "7zXZ\0"),
          "xz -d"},
         {"bzip2", 0, LITERAL("BZh91AY&SY"), "bzip2 -d"},
-        {"tar", 257, LITERAL("ustar  \0"), "tar -xf"},
+        {"tar", 257, LITERAL("ustar  \0"), "no tar header"},
         {"model.gguf", 0, LITERAL("GGUF"), "GGUF"},
         {"megatron.index", 0, LITERAL("MMIDIDX\0\0"), "Megatron|.bin"},
     };

@@ -222,8 +222,8 @@ def _():
     columns = b'{"column_encodings": ["int"], "column_names": ["x"]}'
     end = 12 + len(columns)
     for data, what, way in [
-        (b"\xff\xd8\xff\xe0\0\x10JFIF\0" + bytes(20), "a JPEG", "Pillow"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a PNG", "Pillow"),
+        (b"\xff\xd8\xff\xe0\0\x10JFIF\0" + bytes(20), "a JPEG", "decode_image"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a PNG", "decode_image"),
         (wav(), "a WAV", "soundfile"),
         (b"CDF\1" + struct.pack(">III", 0, 10, 1), "a NetCDF 3", "netcdf_file"),
         (struct.pack("<3I", 1, end, end + 8) + columns + bytes(8), "MDS", "StreamingDataset"),
