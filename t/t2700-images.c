@@ -96,9 +96,11 @@ static void test_stand_in(void)
     draw_images(0);
     images[2].comment = images[9].comment = images[33].comment = "refuse";
     check("the CPU takes the images that nvJPEG refuses", STL_DECODER_GPU, options, "hardware");
-    setenv("STL_TEST_NVJPEG", "kernels", 1);
     images[21].comment = images[30].comment = "leave";
-    check("an image that nvJPEG skips shows no other's pixels", STL_DECODER_GPU, options, "cores");
+    check("an image that nvJPEG skips shows no other's pixels", STL_DECODER_GPU, options,
+          "hardware");
+    setenv("STL_TEST_NVJPEG", "kernels", 1);
+    check("the same without hardware decoders", STL_DECODER_GPU, options, "cores");
     unsetenv("STL_TEST_NVJPEG");
 }
 

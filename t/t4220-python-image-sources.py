@@ -245,6 +245,16 @@ def _():
     check_samples(f"{servers.Server().url}/joined.tar", 38)
 
 
+@tap.test("a tar inside gzip need not fit in memory")
+def _():
+    members = [(f"{row}.bin", bytes([row]) * (300_000 + row)) for row in range(200)]
+    rows = stloader.open(tar_of("large.tgz", members))
+    options = {"shuffle": "block", "shuffle_window": "4MiB", "memory": "40MiB", "with_index": True}
+    with loader_on("cpu", rows, 2, **options) as loader:
+        for batch, ids in loader:
+            tap.equal(batch.values.tobytes(), b"".join(members[row][1] for row in ids))
+
+
 @test_on_devices("images in tar shards keep their labels under each shuffle")
 def _(device):
     for shard in range(3):
@@ -294,6 +304,9 @@ def _():
     ]:
         with refused(ValueError, *words):
             stloader.open(tar_of("bad.tar", members), key=key)
+    apart = tar_of("bad.tar", [("0.jpg", b"a"), ("1.jpg", b"b"), ("1.cls", b"1"), ("0.cls", b"0")])
+    with refused(ValueError, "lie apart", "--sort=name"):
+        stloader.open_all(apart, fill=0)
     whole = tar_of("bad.tar", [("0.jpg", b"a" * 600), ("1.jpg", b"b" * 600)]).read_bytes()
     path = tap.path("bad.tar")
     for data, words in [

@@ -94,7 +94,8 @@ int stl_offer_inflated_chunks(struct stl_source *source, const struct stl_tensor
     struct inflated_chunks *chunks = stl_chunks_allocate(sizeof *chunks, &ops, label);
     if (!chunks)
         return stl_fail_memory(err);
-    const uint64_t row_bytes = stl_div_up(tensor->bytes, tensor->rows);
+    /* A tar archive's rows are not evenly spaced, and it counts none here. */
+    const uint64_t row_bytes = stl_div_up(tensor->bytes, stl_max(tensor->rows, 1));
     const uint64_t block =
         row_bytes < BLOCK_BYTES ? BLOCK_BYTES / row_bytes * row_bytes : BLOCK_BYTES;
     const uint64_t bytes = block * stl_div_up(tensor->bytes / block, MOST_CHUNKS);

@@ -9,6 +9,7 @@
 #include "format/decode.h"
 #include "format/files.h"
 #include "format/tar_members.h"
+#include "storage/response.h"
 
 #define MOST_KEYS 256
 #define LONGEST_LABEL 32
@@ -36,6 +37,8 @@ struct walk {
     uint64_t samples;
     char sample[STL_TAR_NAME_BYTES]; /* the name of the present one */
     struct stl_phrase first_sample;
+    uint64_t *hashes; /* of the samples' names, kept only if there is a `fill` */
+    size_t hash_capacity;
 };
 
 /* ---- One row of a column. A fault in the content goes to `err`, and refuses that column. ---- */
@@ -258,6 +261,24 @@ static void finish_sample(const struct walk *walk)
         fill_column(walk, walk->columns[i], walk->samples);
 }
 
+static int compare_hashes(const void *a, const void *b)
+{
+    return stl_compare(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+/* If a sample's members lie apart, `fill` would pair each of them with a made-up partner. */
+static int refuse_scattered_samples(struct walk *walk, stl_error *err)
+{
+    qsort(walk->hashes, walk->samples, sizeof *walk->hashes, compare_hashes);
+    for (uint64_t i = 1; i < walk->samples; i++)
+        if (walk->hashes[i] == walk->hashes[i - 1])
+            return stl_fail_value(err,
+                                  "the members of a sample lie apart in %s, so `fill` would pair "
+                                  "them wrongly: pack it again with tar --sort=name",
+                                  walk->scan->label.text);
+    return 0;
+}
+
 /* Returns 1 unless the member begins a sample beyond the caller's `rows`. */
 static int add_member(struct walk *walk, stl_error *err)
 {
@@ -271,6 +292,11 @@ static int add_member(struct walk *walk, stl_error *err)
             return 0;
         finish_sample(walk);
         *(char *)mempcpy(walk->sample, name, length) = 0;
+        if (request->fill.dtype) {
+            if (!STL_GROW(walk->hashes, walk->hash_capacity, walk->samples + 1))
+                return stl_fail_memory(err);
+            walk->hashes[walk->samples] = stl_hash_text(name, length);
+        }
         if (!walk->samples++)
             walk->first_sample = stl_phrase_quote(walk->sample);
     }
@@ -364,6 +390,8 @@ static int describe_tar(struct stl_scan *scan, stl_error *err)
                             "%s is a tar archive without samples, which are files with names such "
                             "as 0.jpg: leave it out",
                             scan->label.text);
+    if (rc == 0 && walk->hashes)
+        rc = refuse_scattered_samples(walk, err);
     for (size_t i = 0; i < walk->column_count; i++) {
         struct column *column = walk->columns[i];
         if (rc == 0 && column->is_wanted)
@@ -374,6 +402,7 @@ static int describe_tar(struct stl_scan *scan, stl_error *err)
         free(column->key);
         free(column);
     }
+    free(walk->hashes);
     free(walk->tar.window);
     free(walk);
     return rc;

@@ -201,9 +201,9 @@ static int take_workspace(struct stl_image_maker *maker, struct stl_round *round
     if (rc < 0)
         return rc;
     stl_round_place(round, workspace->staging, workspace->block.memory);
-    /* nvJPEG's kernels may skip a damaged image in silence. It must not become an earlier one. */
+    /* nvJPEG may skip a damaged image in silence. It must not become an earlier one. */
     const uint64_t plane_bytes = round->planes_end - round->staged_bytes;
-    return plane_bytes && !stl_nvjpeg_uses_hardware(maker->nvjpeg)
+    return plane_bytes
                ? maker->device->ops->zero(maker->device, round->memory + round->staged_bytes,
                                           plane_bytes, stream, err)
                : 0;

@@ -1,6 +1,6 @@
 /* A stand-in for libnvjpeg.so.13, on top of the test driver. It decodes with libjpeg, late, on the
  * stream's thread. It refuses a batch that has a file with the comment "refuse". It has no hardware
- * decoders if STL_TEST_NVJPEG is "kernels", and then leaves an image with the comment "leave"
+ * decoders if STL_TEST_NVJPEG is "kernels". It leaves an image with the comment "leave"
  * unwritten, as the real one may do with a damaged image. */
 #include <dlfcn.h>
 #include <setjmp.h>
@@ -103,7 +103,7 @@ static void decode_all(void *argument)
 {
     struct state *state = argument;
     for (int i = 0; i < state->count; i++)
-        if (has_hardware() || !has_comment(state->bytes[i], state->counts[i], "leave"))
+        if (!has_comment(state->bytes[i], state->counts[i], "leave"))
             decode_one(state, i);
     state->is_busy = false;
 }
