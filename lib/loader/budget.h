@@ -29,11 +29,11 @@ struct stl_budget {
     uint64_t total;
     uint64_t fixed_bytes; /* of the files' descriptions, decoded files and the planner's lists */
     uint64_t ring_bytes;
-    uint64_t image_bytes;     /* pinned, for images and their jobs on their way to the GPU */
-    bool reads_into_ring;     /* some track has no cache, so every batch reads its own rows */
-    uint64_t list_units;      /* the most units whose reads are planned at once */
-    uint32_t ready_batches;   /* kept ready for the consumer */
-    uint64_t ready_bytes;     /* a limit on those, where the caller decides their size */
+    uint64_t image_bytes;   /* pinned, for images and their jobs on their way to the GPU */
+    bool reads_into_ring;   /* some track has no cache, so every batch reads its own rows */
+    uint64_t list_units;    /* the most units whose reads are planned at once */
+    uint32_t ready_batches; /* kept ready for the consumer */
+    uint64_t ready_bytes;   /* a limit on those, where the caller decides their size */
     struct stl_chunk_decoder_needs decoder_needs;
     uint64_t decoder_bytes;   /* 0 if no file has chunks */
     bool has_costly_rows;     /* reading one row by itself would decode a large chunk */
