@@ -137,12 +137,12 @@ static void test_budget(void)
     put_npy(&file, "'|u1'", "(8192, 1024)", false, NULL, 8 << 20);
     stl_array *array = must_open(save_gzipped("it's.npy.gz", &file), NULL);
     const stl_loader_options options = {
-        .size = sizeof options, .batch_size = 1, .memory = 6 << 20, .device = STL_DEVICE_CPU};
+        .size = sizeof options, .batch_size = 1, .memory = 2 << 20, .device = STL_DEVICE_CPU};
     stl_loader *loader = NULL;
     stl_error err;
     int rc = stl_loader_create(&loader, &array, 1, &options, &err);
     tap_ok(rc < 0 && strstr(err.message, "gzip -dk '") && strstr(err.message, "it'\\''s.npy.gz'"),
-           "beyond the budget, the refusal has the command");
+           "if not even its chunks fit, the refusal has the command");
     stl_loader_destroy(loader);
     stl_array_destroy(array);
 }
