@@ -124,7 +124,9 @@ def compare(*args, faulty=None, **environment):
             [sys.executable, "-B", *prefix, TOOL, *TINY, "--json", RESULTS, "--dir", folder, *args],
             env={
                 **os.environ,
-                "PYTHONPATH": str(support.SITE),
+                "PYTHONPATH": os.pathsep.join(
+                    [str(support.SITE), os.environ.get("PYTHONPATH", "")]
+                ),
                 "STL_BUILD_DIR": str(tap.BUILD),
                 "OMP_WAIT_POLICY": "passive",
                 **environment,

@@ -2,6 +2,7 @@
 """The portable wheel, if `./run wheel` has left one in dist/, decodes with its own libraries."""
 
 import json
+import os
 import sys
 
 from lib import support, tap
@@ -52,7 +53,8 @@ def _():
     for path in map(tap.path, ["a.jpg", "a.png", "a.webp"]):
         picture.save(path, lossless=True)
         files[path] = np.asarray(image.open(path)).transpose(2, 0, 1)[None]
-    output = support.run([sys.executable, "-c", READER, *files], cwd="/", PYTHONPATH=str(PREFIX))
+    search = os.pathsep.join([str(PREFIX), os.environ.get("PYTHONPATH", "")])
+    output = support.run([sys.executable, "-c", READER, *files], cwd="/", PYTHONPATH=search)
     decoded, libraries, usual_names = json.loads(output.stdout)
     tap.equal(decoded, [expected.tolist() for expected in files.values()])
     for codec in CODECS:
