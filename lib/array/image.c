@@ -140,7 +140,7 @@ int stl_image_by_editing(stl_array **out, const stl_array *array, stl_view_edit 
     return rc;
 }
 
-// NOLINTBEGIN(*suspicious-memory-comparison): the options have no padding, and no NaN
+// NOLINTBEGIN(*suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): the options have no padding, and no NaN
 static bool are_made_alike(const struct stl_image *a, const struct stl_image *b)
 {
     if (!a || !b || a->recipe.decodes != b->recipe.decodes || !a->views != !b->views ||
@@ -155,7 +155,7 @@ static bool are_made_alike(const struct stl_image *a, const struct stl_image *b)
     return !a->views || (stl_arrays_differ_only_in_shards(a->views, b->views) &&
                          a->views->shards->base == b->views->shards->base);
 }
-// NOLINTEND(*suspicious-memory-comparison)
+// NOLINTEND(*suspicious-memory-comparison,cert-exp42-c,cert-flp37-c)
 
 int stl_image_concatenate(stl_array **out, stl_array *const *arrays, size_t count, stl_error *err)
 {

@@ -151,10 +151,9 @@ int stl_array_from_places(stl_array **out, const struct stl_stored *files,
 {
     stl_array *items = NULL;
     int rc = check_all_or_none_ragged(files, places, count, err);
-    if (rc == 0)
-        rc = stl_array_from_stored(&items, files, count, err);
-    if (rc == 0)
-        rc = divide_into_batches(&items, places, err);
+    if (rc < 0 || (rc = stl_array_from_stored(&items, files, count, err)) < 0)
+        return rc;
+    rc = divide_into_batches(&items, places, err);
     if (rc < 0 || !places->offsets)
         return stl_array_finish(out, items, rc, err);
     rc = join_rows(out, items, places, count, err);

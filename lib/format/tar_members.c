@@ -210,7 +210,7 @@ int stl_tar_next(struct stl_tar *tar, struct stl_tar_member *member, stl_error *
 {
     struct extension extension = {0};
     for (;;) {
-        uint8_t header[STL_TAR_BLOCK_BYTES];
+        uint8_t header[STL_TAR_BLOCK_BYTES] = {0};
         int rc = check_last_member(tar, err);
         if (rc < 0 || (rc = find_header(tar, header, err)) <= 0)
             return rc;

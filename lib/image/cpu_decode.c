@@ -92,7 +92,7 @@ void stl_convert_pixels(uint8_t *out, size_t channels, const uint8_t *in, size_t
             rgb[i] = in_channels == 3 ? in[i] : ((uint32_t)in[i] * in[3] + 127) / 255;
         if (channels == 1)
             rgb[0] = (19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2] + 32768) >> 16;
-        for (size_t i = 0; i < channels; i++)
+        for (size_t i = 0; i < (channels == 1 ? 1 : 3); i++)
             *out++ = (uint8_t)rgb[i];
     }
 }
