@@ -94,7 +94,8 @@ int stl_batch_spans_list(struct stl_batch_spans *spans, struct stl_sampler *samp
         rc = add_field(spans, &config->spanned[i], positions.count, err);
     const uint64_t bytes =
         stl_add_capped(spans->bytes, stl_mul_capped(positions.count, config->fixed_row_bytes));
-    if (rc < 0 || bytes <= spans->most_bytes)
+    /* Decoded images have one size, so no unexpected row can make their batch large. */
+    if (rc < 0 || !spans->bytes || bytes <= spans->most_bytes)
         return rc;
     return stl_fail_value(err,
                           "a batch of %" PRIu64 " rows with up to %" PRIu64 " items takes %s, and "
