@@ -322,7 +322,7 @@ def _():
     result = support.run_python(
         "import sys, stloader; print(stloader.open(sys.argv[1]).read().sum())",
         path,
-        LD_LIBRARY_PATH=str(tap.path("lib")),
+        LD_LIBRARY_PATH=f"{tap.path('lib')}:{os.environ.get('LD_LIBRARY_PATH', '')}",
     )
     tap.equal(int(result.stdout), ROWS.sum())
     assert "apt install libdeflate0" in result.stderr, result.stderr

@@ -190,23 +190,36 @@ static int reserve_staging(struct stl_image_maker *maker, struct stl_workspace *
 static int take_workspace(struct stl_image_maker *maker, struct stl_round *round, void *stream,
                           stl_error *err)
 {
+    struct stl_device *device = maker->device;
     maker->turn = (maker->turn + 1) % STL_NVJPEG_SLOTS;
     struct stl_workspace *workspace = &maker->workspaces[maker->turn];
     const struct stl_round_size size = stl_round_measure(round);
-    int rc = maker->device->ops->event_finish(maker->device, workspace->finished, err);
+    int rc = device->ops->event_finish(device, workspace->finished, err);
     if (rc == 0)
         rc = reserve_staging(maker, workspace, size.staged_bytes, err);
-    if (rc == 0)
-        rc = reserve(maker, &workspace->block, size.bytes, err);
-    if (rc < 0)
+    const bool is_zeroed = workspace->is_zeroed && size.bytes <= workspace->block.bytes;
+    workspace->is_zeroed = false;
+    if (rc < 0 || (rc = reserve(maker, &workspace->block, size.bytes, err)) < 0)
         return rc;
     stl_round_place(round, workspace->staging, workspace->block.memory);
-    /* nvJPEG may skip a damaged image in silence. It must not become an earlier one. */
-    const uint64_t plane_bytes = round->planes_end - round->staged_bytes;
-    return plane_bytes
-               ? maker->device->ops->zero(maker->device, round->memory + round->staged_bytes,
-                                          plane_bytes, stream, err)
-               : 0;
+    if (!maker->nvjpeg || is_zeroed)
+        return 0;
+    rc = device->ops->zero(device, workspace->block.memory, workspace->block.bytes, stream, err);
+    return rc < 0 ? rc : device->ops->stream_finish(device, stream, err);
+}
+
+/* Queues what follows a round's last launch. */
+static int release_workspace(struct stl_image_maker *maker, const struct stl_round *round,
+                             void *stream, stl_error *err)
+{
+    struct stl_device *device = maker->device;
+    struct stl_workspace *workspace = &maker->workspaces[maker->turn];
+    const uint64_t used = stl_round_measure(round).bytes;
+    int rc = maker->nvjpeg ? device->ops->zero(device, round->memory, used, stream, err) : 0;
+    if (rc == 0)
+        rc = device->ops->event_record(device, workspace->finished, stream, err);
+    workspace->is_zeroed = rc == 0 && maker->nvjpeg;
+    return rc;
 }
 
 /* Gives nvJPEG its images among some of the round's rows. */
@@ -290,9 +303,7 @@ static int run_round_on_gpu(struct stl_image_maker *maker, struct stl_round *rou
         rc = decode_rest_on_cpu(maker, round, err);
     if (rc == 0)
         rc = stl_round_launch(round, device, stream, err);
-    return rc < 0 ? rc
-                  : device->ops->event_record(device, maker->workspaces[maker->turn].finished,
-                                              stream, err);
+    return rc < 0 ? rc : release_workspace(maker, round, stream, err);
 }
 
 int stl_image_maker_run(struct stl_image_maker *maker, struct stl_image_work work, void *stream,

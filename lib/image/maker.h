@@ -14,6 +14,10 @@ struct stl_workspace {
     uint8_t *staging; /* pinned */
     uint64_t staging_bytes;
     void *finished; /* an event, recorded after the round's work */
+    /* Whether the block is all zeros by that event. nvJPEG may skip a damaged image in silence,
+     * which must not show an earlier one. It does not wait for the stream, so zeroing just before
+     * its call would race with it. */
+    bool is_zeroed;
 };
 
 struct stl_image_maker {

@@ -28,7 +28,8 @@ struct stl_colour_job stl_nvjpeg_planes(const struct stl_decoding *image, size_t
                                         uint64_t *bytes);
 
 /* Queues the decoding of some images into their planes on `stream`. Their bytes are in host memory,
- * and must stay there until that has finished. So must the slot's last call have.
+ * and must stay there until that has finished. So must the slot's last call have, and all other
+ * work on the planes: the hardware decoders do not wait for what is on the stream already.
  *
  * Returns -EINVAL if nvJPEG refuses any of the images. It does not say which. */
 int stl_nvjpeg_decode(struct stl_nvjpeg *nvjpeg, size_t slot, const struct stl_decoding *images,

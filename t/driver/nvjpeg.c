@@ -1,7 +1,7 @@
-/* A stand-in for libnvjpeg.so.13, on top of the test driver. It decodes with libjpeg, late, on the
- * stream's thread. It refuses a batch that has a file with the comment "refuse". It has no hardware
- * decoders if STL_TEST_NVJPEG is "kernels". It leaves an image with the comment "leave"
- * unwritten, as the real one may do with a damaged image. */
+/* A stand-in for libnvjpeg.so.13, on top of the test driver. It decodes with libjpeg, either at
+ * once or late, on the stream's thread. It refuses a batch that has a file with the comment
+ * "refuse". It has no hardware decoders if STL_TEST_NVJPEG is "kernels". It leaves an image with
+ * the comment "leave" unwritten, as the real one may do with a damaged image. */
 #include <dlfcn.h>
 #include <setjmp.h>
 #include <stdatomic.h>
@@ -23,6 +23,7 @@ enum { INVALID_PARAMETER = 2, BAD_JPEG = 3, ARCH_MISMATCH = 7 };
 struct state {
     atomic_bool is_busy;
     bool has_failed;
+    bool is_early; /* the hardware decoders do not wait for the stream's earlier work */
     int count;
     int format;
     const uint8_t *bytes[STL_NVJPEG_IMAGES];
@@ -169,6 +170,11 @@ int nvjpegDecodeBatched(void *handle, void *argument, const uint8_t *const *byte
     }
     if (!handle || state->has_failed)
         return BAD_JPEG;
+    state->is_early = has_hardware() && !state->is_early;
+    if (state->is_early) {
+        decode_all(state);
+        return 0;
+    }
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     int (*enqueue)(void *, void (*)(void *), void *) =
         (int (*)(void *, void (*)(void *), void *))dlsym(driver, "cuLaunchHostFunc");
