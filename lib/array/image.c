@@ -140,7 +140,8 @@ int stl_image_by_editing(stl_array **out, const stl_array *array, stl_view_edit 
     return rc;
 }
 
-// NOLINTBEGIN(*suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): the options have no padding, and no NaN
+/* The options have no padding, and no NaN. */
+// NOLINTBEGIN(*suspicious-memory-comparison,cert-exp42-c,cert-flp37-c)
 static bool are_made_alike(const struct stl_image *a, const struct stl_image *b)
 {
     if (!a || !b || a->recipe.decodes != b->recipe.decodes || !a->views != !b->views ||
