@@ -46,7 +46,7 @@ def _():
 def _():
     def interrupt_then_feed():
         os.kill(os.getpid(), signal.SIGINT)
-        loader._native.pipeline.handle.submit((ids.ctypes.data, 1, "int64", False))
+        loader._native.pipeline.handle.submit((ids.ctypes.data, 1, "int64", False), 0, 0)
 
     ids = support.np.array([7])
     loader, batches = starved()

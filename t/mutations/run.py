@@ -43,6 +43,7 @@ REDUNDANT = {
     "cache.c allocate_cache stl_device_drain_stream": FREE_WAITS,
     "gpu_copy.c destroy stl_device_drain_stream": FREE_WAITS,
     "look_ahead.c destroy stl_device_drain_stream": FREE_WAITS,
+    "maker.c begin_round stream_finish": f"the workspace's next user waits, or {FREE_WAITS}",
     "look_ahead.c reset stl_device_drain_stream": "the window is written again, on the same stream",
     "gather.c gather_into_batch stl_device_drain_stream": "the batch's next user waits anyway",
     "staging.c stl_staging_take event_query": "it only picks a buffer; the wait for it follows",
