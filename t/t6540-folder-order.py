@@ -19,21 +19,18 @@ MAY_USE = {
     "base": {"kernels"},
     "device": BASE,
     "storage": BASE,
-    "codec": BASE,
     "chunks": BASE | {"storage"},
-    "array": BASE | {"storage", "codec"},
-    "format": BASE | {"storage", "codec", "array"},
+    "array": BASE | {"storage"},
+    "format": BASE | {"storage", "chunks", "array"},
     "sampler": BASE,
     "batch": BASE | {"device"},
     "gather": BASE | {"device", "array"},
     "image": BASE | {"device", "array", "gather"},
     "cache": BASE | {"device", "storage", "array", "sampler", "gather"},
     "loader": BASE
-    | {"device", "storage", "codec", "array", "sampler", "batch", "gather", "image", "cache"},
+    | {"device", "storage", "chunks", "array", "sampler", "batch", "gather", "image", "cache"},
     "table": BASE | {"device", "array", "batch", "gather"},
 }
-for user in "format", "loader":
-    MAY_USE[user].add("chunks")
 # A table fills itself through a loader, as any program could.
 MAY_CALL_IN_PUBLIC = {"table": {"loader"}}
 

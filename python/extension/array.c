@@ -20,6 +20,20 @@ PyObject *wrap_view(PyObject *base, int rc, stl_array *view, const stl_error *er
     return wrap_array(rc, view, ((struct array_object *)base)->owner, err);
 }
 
+PyObject *make_view_without_gil(PyObject *args,
+                                int (*make)(stl_array **, const stl_array *, stl_error *))
+{
+    PyObject *array;
+    if (!PyArg_ParseTuple(args, "O!", array_type, &array))
+        return NULL;
+    stl_error err;
+    stl_array *view = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = make(&view, array_of(array), &err);
+    PyEval_RestoreThread(thread);
+    return wrap_view(array, rc, view, &err);
+}
+
 static void array_dealloc(PyObject *self)
 {
     stl_array_destroy(array_of(self));

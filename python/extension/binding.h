@@ -58,6 +58,10 @@ PyObject *wrap_array(int rc, stl_array *array, PyObject *owner, const stl_error 
 /* The same for a view, which keeps alive the same memory as the array that it was made from. */
 PyObject *wrap_view(PyObject *base, int rc, stl_array *view, const stl_error *err);
 
+/* Calls `make` on the one array in `args`, and wraps its view. */
+PyObject *make_view_without_gil(PyObject *args,
+                                int (*make)(stl_array **, const stl_array *, stl_error *));
+
 /* ---- ragged.c: _core.pyi has the arguments ---- */
 
 PyObject *make_ragged(PyObject *module, PyObject *args);

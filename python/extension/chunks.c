@@ -74,21 +74,6 @@ static int convert_address(PyObject *address, void *pointer)
     return address == Py_None || convert_pointer(address, pointer);
 }
 
-/* The strings belong to the tuple. The caller frees the list with PyMem_Free. */
-static const char **list_paths(PyObject *paths, uint64_t *count)
-{
-    *count = paths ? (uint64_t)PyTuple_Size(paths) : 0;
-    const char **list = (const char **)PyMem_Calloc(*count + 1, sizeof *list);
-    if (!list)
-        PyErr_NoMemory();
-    for (uint64_t i = 0; list && i < *count; i++)
-        if (!(list[i] = PyBytes_AsString(PyTuple_GetItem(paths, (Py_ssize_t)i)))) {
-            PyMem_Free((void *)list);
-            list = NULL;
-        }
-    return list;
-}
-
 PyObject *from_chunks(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords)
 {
     static char *names[] = {
@@ -116,7 +101,7 @@ PyObject *from_chunks(PyObject *Py_UNUSED(module), PyObject *args, PyObject *key
     options.read = read == Py_None ? NULL : read_chunk;
     options.context = read;
     options.fill = fill;
-    if (!(options.paths = list_paths(paths, &options.path_count)))
+    if (paths && !(options.paths = texts_from_bytes(paths, &options.path_count)))
         return NULL;
     stl_error err;
     stl_array *array = NULL;

@@ -106,15 +106,7 @@ PyObject *decode_image(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyObject *settle_image_size(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *array;
-    if (!PyArg_ParseTuple(args, "O!", array_type, &array))
-        return NULL;
-    stl_error err;
-    stl_array *view = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    int rc = stl_array_settle_image_size(&view, array_of(array), &err);
-    PyEval_RestoreThread(thread);
-    return wrap_view(array, rc, view, &err);
+    return make_view_without_gil(args, stl_array_settle_image_size);
 }
 
 PyObject *add_image_step(PyObject *Py_UNUSED(module), PyObject *args)

@@ -59,15 +59,7 @@ PyObject *slice_each(PyObject *Py_UNUSED(module), PyObject *args)
 
 PyObject *flatten_rows(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *array;
-    if (!PyArg_ParseTuple(args, "O!", array_type, &array))
-        return NULL;
-    stl_error err;
-    stl_array *view = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    int rc = stl_array_flatten(&view, array_of(array), &err);
-    PyEval_RestoreThread(thread);
-    return wrap_view(array, rc, view, &err);
+    return make_view_without_gil(args, stl_array_flatten);
 }
 
 /* Calls stl_array_pad or stl_array_pack. */
