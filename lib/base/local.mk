@@ -4,6 +4,7 @@ libinternal_la_SOURCES += \
 	lib/base/error.c lib/base/error.h \
 	lib/base/filling.c lib/base/filling.h \
 	lib/base/grow.h \
+	lib/base/hash.h \
 	lib/base/ids.c lib/base/ids.h \
 	lib/base/kernel_files.c lib/base/kernel_files.h \
 	lib/base/library.c lib/base/library.h \

@@ -6,10 +6,10 @@
 #include <strings.h>
 
 #include "base/grow.h"
+#include "base/hash.h"
 #include "format/decode.h"
 #include "format/files.h"
 #include "format/tar_members.h"
-#include "storage/response.h"
 
 #define MOST_KEYS 256
 #define LONGEST_LABEL 32

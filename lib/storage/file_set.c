@@ -7,12 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/math.h"
 #include "base/starts.h"
 #include "base/system.h"
 #include "random.h"
 #include "storage/handle.h"
-#include "storage/response.h"
 #include "storage/tasks.h"
 
 /* So many make a task that counts as slow, even if Linux has them cached, and so gets threads. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/math.h"
 #include "base/system.h"
 #include "storage/object.h"

@@ -1,11 +1,11 @@
 #include "storage/http.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
+#include "base/library.h"
 #include "base/math.h"
 #include "base/system.h"
 #include "storage/descriptors.h"
@@ -32,7 +32,7 @@
 // clang-format on
 
 /* libcurl is never unloaded, so this table is filled in once for the process. */
-static struct library {
+static struct {
 #define DECLARE(name) __typeof__(curl_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
     CURL_CALLS(DECLARE)
 #undef DECLARE
@@ -41,7 +41,6 @@ static struct library {
     uint8_t *(*HMAC)(const void *digest, const void *key, int key_bytes, const void *text,
                      size_t bytes, uint8_t *out, unsigned *out_bytes);
 } curl;
-static stl_error load_failure;
 
 struct stl_http_session {
     struct stl_process_lock claimed;
@@ -51,38 +50,30 @@ struct stl_http_session {
 
 static struct stl_http_session sessions[MOST_SESSIONS];
 
-static void load_library(void)
+/* OpenSSL's calls are found too, since dlsym also searches the libraries that libcurl needs. */
+#define SYMBOL(name) {"curl_" #name, &curl.name},
+static const struct stl_symbol symbols[] = {STL_SYMBOL(curl, EVP_sha256), STL_SYMBOL(curl, SHA256),
+                                            STL_SYMBOL(curl, HMAC), CURL_CALLS(SYMBOL){0}};
+#undef SYMBOL
+static struct stl_library libcurl = {"libcurl.so.4", "libcurl4", symbols, false};
+static CURLcode start_result;
+
+static void start_curl(void)
 {
-    static const struct {
-        const char *name;
-        size_t offset;
-    } calls[] = {{"EVP_sha256", offsetof(struct library, EVP_sha256)},
-                 {"SHA256", offsetof(struct library, SHA256)},
-                 {"HMAC", offsetof(struct library, HMAC)},
-#define ENTRY(name) {"curl_" #name, offsetof(struct library, name)},
-                 CURL_CALLS(ENTRY)};
-#undef ENTRY
-    void *library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
-    const char *problem = library ? NULL : dlerror();
-    for (size_t i = 0; !problem && i < STL_COUNT_OF(calls); i++) {
-        /* dlsym also searches the libraries that libcurl needs, and so finds OpenSSL's calls. */
-        void *function = dlsym(library, calls[i].name);
-        problem = function ? NULL : dlerror();
-        memcpy((char *)&curl + calls[i].offset, &function, sizeof function);
-    }
-    if (!problem && curl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-        problem = "curl_global_init failed";
-    if (problem)
-        stl_error_set(&load_failure, STL_ERROR_IO, ENOSYS,
-                      "remote files need libcurl with OpenSSL, so install libcurl4: %s",
-                      QUOTED(problem));
+    start_result = curl.global_init(CURL_GLOBAL_DEFAULT);
 }
 
 int stl_http_load(stl_error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_library);
-    return load_failure.code ? stl_fail_again(err, &load_failure) : 0;
+    const int rc = stl_library_load(&libcurl, "a remote file", err);
+    if (rc < 0)
+        return rc;
+    pthread_once(&once, start_curl);
+    if (start_result == CURLE_OK)
+        return 0;
+    return stl_fail(err, STL_ERROR_IO, ENOSYS, "cannot start libcurl, which remote files need: %s",
+                    curl.easy_strerror(start_result));
 }
 
 struct stl_sha256 stl_sha256(const char *text)

@@ -5,20 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/math.h"
-#include "random.h"
 #include "storage/url.h"
 
 /* Longer header lines are cut to this. None that matters comes near it. */
 #define LINE_BYTES 1024
-
-uint64_t stl_hash_text(const char *text, size_t length)
-{
-    uint64_t hash = length;
-    for (size_t i = 0; i < length; i++)
-        hash = stl_derive(hash, (unsigned char)text[i]);
-    return hash ? hash : 1;
-}
 
 /* Reads a decimal number and then the character `after`, and moves `*text` past both. */
 static bool parse_number(const char **text, char after, uint64_t *number)

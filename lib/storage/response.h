@@ -28,9 +28,6 @@ struct stl_response {
 /* Takes in one line of the head. A status line starts a new response, as after a redirect. */
 void stl_response_parse_line(struct stl_response *response, const char *line, size_t length);
 
-/* A hash of some text that is never 0. It is not cryptographic. */
-uint64_t stl_hash_text(const char *text, size_t length);
-
 /* Some bytes of a longer text. */
 struct stl_text {
     const char *start;
