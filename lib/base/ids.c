@@ -29,19 +29,29 @@ int stl_fail_id(stl_error *err, int64_t id, uint64_t index, uint64_t rows)
         id, index, rows);
 }
 
+/* Copies int64 ids up to the first that is out of range, and returns its index or `count`. One
+ * pass does both, because a training loop waits for this. */
+static uint64_t copy_valid(uint64_t *out, const char *in, uint64_t count, uint64_t rows)
+{
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t id;
+        memcpy(&id, in + i * sizeof id, sizeof id);
+        out[i] = id;
+        if (id >= rows)
+            return i;
+    }
+    return count;
+}
+
 int stl_ids_widen(uint64_t *out, const void *in, uint64_t count, stl_dtype dtype, uint64_t rows,
                   stl_error *err)
 {
-    if (dtype == STL_INT64 && count)
-        memmove(out, in, count * sizeof *out);
     /* Convert int32 from the end, because `out` may be `in` and each id grows to twice its size. */
     for (uint64_t i = dtype == STL_INT32 ? count : 0; i-- > 0;) {
         int32_t id;
         memcpy(&id, (const char *)in + i * sizeof id, sizeof id);
         out[i] = (uint64_t)(int64_t)id;
     }
-    for (uint64_t i = 0; i < count; i++)
-        if (out[i] >= rows)
-            return stl_fail_id(err, (int64_t)out[i], i, rows);
-    return 0;
+    const uint64_t valid = copy_valid(out, dtype == STL_INT32 ? out : in, count, rows);
+    return valid < count ? stl_fail_id(err, (int64_t)out[valid], valid, rows) : 0;
 }
