@@ -60,7 +60,7 @@ KERNEL stl_find_rows(const stl_look_ahead_job job)
         const uint64_t row = stl_look_ahead_row(&job, i);
         if (buckets) {
             reinterpret_cast<uint64_t *>(job.rows)[i] = row;
-            atomicAdd(&buckets->sizes[row >> job.bucket_shift], 1);
+            atomicAdd(&buckets->sizes[stl_look_ahead_bucket(&job, row)], 1);
         } else {
             stl_look_ahead_write(&job, i, row);
         }
@@ -75,7 +75,7 @@ KERNEL stl_sort_rows(const stl_look_ahead_job job)
     find_starts(starts, buckets->sizes);
     for (uint64_t i = thread_number(); i < job.count; i += thread_count()) {
         const uint64_t row = reinterpret_cast<const uint64_t *>(job.rows)[i];
-        const uint64_t bucket = row >> job.bucket_shift;
+        const uint64_t bucket = stl_look_ahead_bucket(&job, row);
         const uint32_t at = starts[bucket] + atomicAdd(&buckets->placed[bucket], 1);
         stl_look_ahead_write(&job, at, row);
         reinterpret_cast<uint32_t *>(job.places)[at] = static_cast<uint32_t>(i);

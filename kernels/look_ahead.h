@@ -1,5 +1,6 @@
 /* What the look-ahead's kernels are told to do. They find the addresses of the rows of many coming
- * batches, and can sort those by address. C and CUDA share this. */
+ * batches, and can sort those by address. They also sort the addresses of one large part. C and
+ * CUDA share this. */
 #ifndef STL_KERNELS_LOOK_AHEAD_H
 #define STL_KERNELS_LOOK_AHEAD_H
 
@@ -31,10 +32,11 @@ struct stl_look_ahead_job {
     struct stl_rank_positions positions;
     uint64_t first_index; /* in `positions` */
 
-    struct stl_run_table table; /* in the GPU's memory */
-    uint64_t addresses;         /* the result: of each row */
+    /* In the GPU's memory. Without runs, the listed rows are addresses already. */
+    struct stl_run_table table;
+    uint64_t addresses; /* the result: of each row */
 
-    /* For sorting; `buckets` is 0 otherwise. A row's bucket is its number >> bucket_shift. */
+    /* For sorting; `buckets` is 0 otherwise. */
     uint64_t buckets; /* a zeroed stl_buckets */
     uint64_t bucket_shift;
     uint64_t rows;   /* scratch, for `count` row numbers */
@@ -50,11 +52,18 @@ STL_INLINE uint64_t stl_look_ahead_row(const struct stl_look_ahead_job *job, uin
                                stl_rank_position(&job->positions, job->first_index + index));
 }
 
+/* Addresses do not start at 0, so the buckets wrap round. */
+STL_INLINE uint64_t stl_look_ahead_bucket(const struct stl_look_ahead_job *job, uint64_t row)
+{
+    return (row >> job->bucket_shift) % STL_BUCKETS;
+}
+
 /* Writes a row's address as entry `at` of the result. */
 STL_INLINE void stl_look_ahead_write(const struct stl_look_ahead_job *job, uint64_t at,
                                      uint64_t row)
 {
-    ((uint64_t *)(uintptr_t)job->addresses)[at] = stl_run_table_find(&job->table, row);
+    ((uint64_t *)(uintptr_t)job->addresses)[at] =
+        job->table.run_count ? stl_run_table_find(&job->table, row) : row;
 }
 
 #endif

@@ -216,13 +216,6 @@ static void test_block_shuffle(void)
 
 /* ---- GPU memory ---- */
 
-static void wait_until_resident(stl_loader *loader)
-{
-    for (stl_loader_stats stats;
-         stats = loader_stats(loader), stats.resident_filled < stats.resident_bytes;)
-        usleep(1000);
-}
-
 /* Whether both loaders give the same right rows in their next `batches`, up to an epoch's end. */
 static bool take_alike(stl_loader *const loaders[2], const struct dataset *dataset,
                        uint64_t batches)
@@ -278,6 +271,40 @@ static void test_look_ahead(const struct dataset *dataset)
                                                                .rank = world_size - 1,
                                                                .world_size = world_size,
                                                                .drop_last = drop_last});
+}
+
+/* The caller's ids, with repeats, in batches around the least that is sorted and beyond the most
+ * that one sort holds. Several are under way at once, so that both streams sort. */
+static void test_sorted_batches(void)
+{
+    static const uint64_t counts[] = {8191, 8192, 30001, 0, 100003, 12345, 60000};
+    enum { BATCHES = sizeof counts / sizeof *counts, MOST_IDS = 100003 + BATCHES };
+    static int64_t ids[MOST_IDS], got[MOST_IDS];
+    struct dataset dataset = {.rows = 200003, .row_bytes = 60, .header = 24, .shards = 3};
+    dataset_write(&dataset);
+    uint64_t random = 1;
+    for (size_t i = 0; i < MOST_IDS; i++)
+        ids[i] = (int64_t)random_below(&random, dataset.rows);
+    const stl_loader_options options = {.device = STL_DEVICE_CUDA, .gpu_memory = 2 * MIB};
+    stl_loader *loader = loader_over(dataset.array, options);
+    wait_until_resident(loader);
+    const long launches = gpu.fake ? gpu.fake->launches : 0;
+    for (size_t i = 0; i < BATCHES; i++) {
+        const stl_buffer batch = {sizeof batch, STL_INT64, ids + i, counts[i], 0};
+        TAP_MUST(stl_loader_submit(loader, &batch, NULL, &err), &err);
+    }
+    bool right = true;
+    for (size_t i = 0; i < BATCHES; i++)
+        right = right && loader_take(loader, &dataset, 1, got) == (int64_t)counts[i] &&
+                !memcmp(got, ids + i, counts[i] * sizeof *got);
+    tap_ok(right && loader_stats(loader).gpu_memory_used <= options.gpu_memory &&
+               explains(loader, "sorts large batches"),
+           "batches that the GPU sorts by address keep the caller's order");
+    /* A quarter of `gpu_memory` sorts under 12,000 rows on each stream, in three launches. */
+    if (gpu.fake)
+        tap_ok(gpu.fake->launches - launches >= 3 * 150000 / 12000, "and they are sorted");
+    stl_loader_destroy(loader);
+    dataset_remove(&dataset);
 }
 
 /* One batch is the whole dataset, which is large enough for the default to copy it to the GPU. */
@@ -360,6 +387,7 @@ static void test_gpu_memory(void)
     if (gpu.fake)
         test_full_gpu(&dataset);
     dataset_remove(&dataset);
+    test_sorted_batches();
     if (gpu.fake)
         test_slow_gpu_copy();
 }

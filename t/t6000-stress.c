@@ -18,7 +18,8 @@
 /* Of every so many seeds, the third quarter has ragged, padded or packed fields. The last has
  * images, and half of it has both. */
 #define DEFAULT_RUNS UINT64_C(224)
-#define MOST_WAITING 6 /* submissions */
+#define MOST_WAITING 6            /* submissions */
+#define SORTING_GPU_BYTES 1900000 /* about the least `gpu_memory` with which a loader sorts */
 
 /* Each run leans towards one of these, and its loaders' statistics say which it met. */
 enum goal { RANDOM, SEQUENTIAL, RESIDENT, BLOCKS, CRAMPED_BLOCKS, SWEEP, CALLERS_IDS, GOALS };
@@ -39,7 +40,8 @@ static struct {
 } caches[] = {{"of them stay in host memory", false, 0},
               {"are then copied to the GPU", true, 0},
               {"of them stay on the GPU", true, 0},
-              {"fetches them many batches ahead", true, 0}};
+              {"fetches them many batches ahead", true, 0},
+              {"sorts large batches", true, 0}};
 
 static bool path_works[STL_IO_RESIDENT + 1], has_decoders;
 
@@ -60,6 +62,7 @@ struct run {
     struct course course;
     struct saved saved;
     bool keeps_hot_rows; /* its options are those that give a host cache of hot rows */
+    bool sorts;          /* its loaders get batches so large that the GPU sorts them */
     bool has_spans;
     bool slow; /* on the host too, so that the loader's threads sleep */
 };
@@ -78,6 +81,8 @@ static uint64_t draw_batch_size(struct run *run)
 {
     const uint64_t fitting = CONSUMER_BATCH_BYTES / (run->sample.row_bytes + sizeof(int64_t));
     const uint64_t rows = run->sample.rows;
+    if (run->sorts && !rarely(run, 4))
+        return fitting - below(run, fitting / 4 + 1);
     /* Stores go round only in a run that covers much of the data. */
     const uint64_t wanted = run->goal == SWEEP || run->goal == CRAMPED_BLOCKS || rarely(run, 2)
                                 ? rows / (12 + below(run, 50)) + 1
@@ -133,6 +138,11 @@ static void draw_options(struct run *run)
         options->io = STL_IO_AUTO;
         options->share = STL_SHARE_NEVER;
         options->memory = 300000 + run->sample.stored_bytes / 8;
+    }
+    if (run->sorts) {
+        options->io = STL_IO_RESIDENT;
+        options->memory = 0;
+        options->gpu_memory = SORTING_GPU_BYTES;
     }
     if (run->goal == CALLERS_IDS)
         return;
@@ -378,6 +388,8 @@ static void live(struct run *run)
     /* Most of the time goes to reads of single rows, so large batches get fewer steps. */
     const uint64_t most = 8 + (run->goal == SWEEP ? 20000 : 5000) / (run->options.batch_size + 50);
     const uint64_t steps = below(run, rarely(run, 4) ? 4 : most);
+    if (run->sorts)
+        wait_until_resident(run->loader);
     if (run->goal == CALLERS_IDS)
         feed_ids(run, steps);
     else
@@ -409,6 +421,8 @@ static bool run_seed(uint64_t seed, struct consumer *consumer)
     struct run run = {.random = seed, .goal = (enum goal)(seed % GOALS), .consumer = consumer};
     run.random = random_next(&run.random);
     run.keeps_hot_rows = run.goal == CALLERS_IDS && seed / GOALS % 4 < 2;
+    run.sorts =
+        run.goal == CALLERS_IDS && seed / GOALS % 4 == 2 && seed % DEFAULT_RUNS < DEFAULT_RUNS / 2;
     run.shuffle = run.goal == SEQUENTIAL                    ? STL_SHUFFLE_NONE
                   : run.goal == RESIDENT                    ? (stl_shuffle)below(&run, 3)
                   : run.goal == RANDOM || run.goal == SWEEP ? STL_SHUFFLE_FULL
@@ -416,7 +430,13 @@ static bool run_seed(uint64_t seed, struct consumer *consumer)
     watch("STL_STRESS_SEED=%" PRIu64 " on %s", seed, device_name(consumer->device));
     sample_draw(&run.sample, &run.random,
                 run.goal == SWEEP || run.goal == CRAMPED_BLOCKS || run.keeps_hot_rows ||
-                    rarely(&run, 12));
+                    run.sorts || rarely(&run, 12));
+    /* Only a batch of many rows is sorted, and only if the GPU has no copy of them. */
+    while (run.sorts &&
+           (run.sample.row_bytes > 170 || run.sample.stored_bytes < SORTING_GPU_BYTES)) {
+        sample_clear(&run.sample);
+        sample_draw(&run.sample, &run.random, true);
+    }
     const uint64_t eighth = seed % DEFAULT_RUNS / (DEFAULT_RUNS / 8);
     run.has_spans = eighth >= 4 && eighth != 6;
     if (run.has_spans)

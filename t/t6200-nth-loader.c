@@ -270,6 +270,59 @@ static void try_caches(stl_io io)
     try_with_cache(options, "blocks", false, "in large blocks");
 }
 
+/* ---- A batch that is large enough for the GPU to sort ---- */
+
+enum { SORTED_ROWS = 9000, SMALL_ROW_BYTES = 24 };
+static struct dataset small_rows = {.rows = 100003, .row_bytes = SMALL_ROW_BYTES};
+static int64_t sorted_ids[SORTED_ROWS];
+static uint8_t sorted_rows[SORTED_ROWS][SMALL_ROW_BYTES];
+
+/* `argument` is pinned memory for one batch. */
+static bool sorting_script(const void *argument)
+{
+    const stl_buffer buffer = {sizeof buffer, STL_INT64, sorted_ids, SORTED_ROWS, 0};
+    const stl_loader_options options = {.size = sizeof options,
+                                        .device = STL_DEVICE_CUDA,
+                                        .io = STL_IO_RESIDENT,
+                                        .gpu_memory = 2000000};
+    stl_loader *loader;
+    stl_batch *batch;
+    void *rows = (void *)(uintptr_t)argument;
+    bool right = true;
+    UNTIL_DONE(stl_loader_create(&loader, &small_rows.array, 1, &options, &err), &err);
+    /* Only resident rows are sorted. A fault may keep them from arriving, so the wait is short. */
+    for (size_t step = 0; step < 2; step++) {
+        stl_loader_stats stats = {.size = sizeof stats};
+        for (int waits = 0; waits < 200 && stl_loader_get_stats(loader, &stats, NULL) == 0 &&
+                            stats.resident_filled < stats.resident_bytes;
+             waits++)
+            usleep(100);
+        while (nth_failed(stl_loader_submit(loader, &buffer, streams[0], &err), &err) ||
+               nth_failed(stl_loader_next(loader, &batch, streams[0], -1, &err), &err))
+            UNTIL_DONE(stl_loader_begin_epoch(loader, &err), &err);
+        NTH_GPU(cuMemcpyAsync(rows, stl_batch_data(batch, 0), sizeof sorted_rows, streams[0]));
+        stl_batch_release(batch, streams[0]);
+        NTH_GPU(cuStreamSynchronize(streams[0]));
+        right = right && !memcmp(rows, sorted_rows, sizeof sorted_rows);
+    }
+    stl_loader_destroy(loader);
+    return right;
+}
+
+static void try_sorting(void)
+{
+    dataset_write(&small_rows);
+    for (uint64_t i = 0; i < SORTED_ROWS; i++) {
+        const uint64_t id = i * 7919 % small_rows.rows;
+        sorted_ids[i] = (int64_t)id;
+        pattern_fill(sorted_rows[i], small_rows.seed, id * SMALL_ROW_BYTES, SMALL_ROW_BYTES);
+    }
+    void *rows = pinned_allocate(STL_DEVICE_CUDA, sizeof sorted_rows);
+    nth_try(sorting_script, rows, "a sorted batch");
+    pinned_free(STL_DEVICE_CUDA, rows);
+    dataset_remove(&small_rows);
+}
+
 int main(void)
 {
     nth_open();
@@ -305,6 +358,7 @@ int main(void)
         try_options(options, "resident", false);
     }
     try_caches(io);
+    try_sorting();
     pinned_free(STL_DEVICE_CUDA, submitted_ids);
     pinned_free(STL_DEVICE_CUDA, copies);
     for (size_t i = 0; i < 2; i++)

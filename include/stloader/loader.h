@@ -91,9 +91,9 @@ typedef struct stl_loader_options {
     stl_trace_callback trace;
     void *trace_context;
     const stl_draws *draws; /* weighted draws or a mixture; default: every row once an epoch */
-    /* GPU memory that the loader may use beside its batches: to look ahead, for the rows that are
-     * used most, or for all rows. Starting fails if the GPU has less free. The default is at most a
-     * hundredth of the GPU's memory, and only where that gains speed. Ignored on the CPU. */
+    /* GPU memory that the loader may use beside its batches: to look ahead, to sort, or to keep
+     * rows. Starting fails if the GPU has less free. The default is at most a hundredth of the
+     * GPU's memory, and only where that gains speed. Ignored on the CPU. */
     uint64_t gpu_memory;
     uint64_t share; /* stl_sharing */
 } stl_loader_options;

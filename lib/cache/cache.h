@@ -156,6 +156,7 @@ struct stl_share {
     struct stl_cache_setting setting;
     bool uses[STL_CACHE_KINDS];
     uint64_t bytes[STL_CACHE_KINDS];
+    uint64_t sorted_bytes; /* the track's size if its large parts are sorted by address, or 0 */
 };
 
 static inline void stl_share_give(struct stl_share *share, enum stl_cache_kind kind, uint64_t bytes)

@@ -1,10 +1,8 @@
 /* The cache that lets the GPU work many batches ahead, once another cache holds the whole track.
  *
- * The GPU must translate an address for each row that it reads from host memory. On large data,
- * rows in random order make that the limit, long before the link is full. So this cache takes a
- * window of coming rows, sorts them by address, and fetches them into GPU memory in that order.
- * Each batch is then a plain copy out of the window. While batches come from one window, the other
- * is fetched.
+ * It takes a window of coming rows, sorts them by address, and fetches them into GPU memory in that
+ * order; gather/row_sort.h says why. Each batch is then a plain copy out of the window. While
+ * batches come from one window, the other is fetched.
  *
  * The GPU also computes the shuffle, so the CPU does no work for a row. Only with draws or a
  * selection does the CPU list the rows. If the track has a copy on the GPU, there is nothing to
@@ -15,6 +13,7 @@
 #include "cache/gpu_copy.h"
 #include "cache/run_set.h"
 #include "cache/upcoming.h"
+#include "gather/row_sort.h"
 
 /* Two windows hold rows on the GPU. The CPU lists the rows of a third meanwhile, so that the link
  * need not wait for that. */
@@ -24,12 +23,9 @@
 /* The CPU lists this many rows in one turn, so that the reader is not held up for long. */
 #define ROWS_LISTED_A_TURN 65536
 
-/* What the sort takes for each row: its number, its address and its place. */
-#define SORT_BYTES_PER_ROW (2 * sizeof(uint64_t) + sizeof(uint32_t))
-
 /* The GPU memory that does not grow with the rows: the buckets, and padding that aligns the lists.
  */
-#define FIXED_BYTES (sizeof(struct stl_buckets) + 8 * LIST_ALIGNMENT)
+#define FIXED_BYTES (STL_SORT_FIXED_BYTES + 8 * LIST_ALIGNMENT)
 #define LIST_ALIGNMENT UINT64_C(256)
 
 struct window {
@@ -88,7 +84,7 @@ static uint64_t table_bytes(const struct stl_cache_setting *setting)
 
 static uint64_t gpu_bytes_per_row(const struct stl_cache_setting *setting, bool fetches)
 {
-    return fetches ? WINDOWS * setting->track->piece_bytes + SORT_BYTES_PER_ROW
+    return fetches ? WINDOWS * setting->track->piece_bytes + STL_SORT_ROW_BYTES
                    : WINDOWS * sizeof(uint64_t);
 }
 
@@ -197,18 +193,8 @@ static struct stl_look_ahead_job describe_job(const struct look_ahead *ahead,
     return job;
 }
 
-/* Runs one of the two kernels that find rows. They are short, and take half of the GPU. */
-static int launch_kernel(struct look_ahead *ahead, enum stl_kernel kernel,
-                         struct stl_look_ahead_job *job, stl_error *err)
-{
-    struct stl_device *device = ahead->cache.setting.device;
-    const uint64_t blocks =
-        stl_clamp(stl_div_up(job->count, STL_GATHER_THREADS), 1, device->multiprocessors / 2);
-    return device->ops->launch(device, kernel, job, (uint32_t)blocks, 1, ahead->stream, err);
-}
-
-/* Sorts the job's rows by address, and gathers each into its place in the window. */
-static int fetch_rows(struct look_ahead *ahead, struct stl_look_ahead_job *job,
+/* Gathers each row of a sorted job into its place in the window. */
+static int fetch_rows(struct look_ahead *ahead, const struct stl_look_ahead_job *job,
                       const struct window *window, stl_error *err)
 {
     struct stl_device *device = ahead->cache.setting.device;
@@ -217,14 +203,7 @@ static int fetch_rows(struct look_ahead *ahead, struct stl_look_ahead_job *job,
                                           .places = job->places,
                                           .out = window->memory,
                                           .pieces = job->count};
-    int rc = device->ops->zero(device, (void *)(uintptr_t)job->buckets, sizeof(struct stl_buckets),
-                               ahead->stream, err);
-    if (rc == 0)
-        rc = launch_kernel(ahead, STL_KERNEL_FIND_ROWS, job, err);
-    if (rc == 0)
-        rc = launch_kernel(ahead, STL_KERNEL_SORT_ROWS, job, err);
-    if (rc == 0)
-        rc = stl_launcher_add(&launcher, &ahead->copy_program, gather, err);
+    const int rc = stl_launcher_add(&launcher, &ahead->copy_program, gather, err);
     return rc < 0 ? rc : stl_launcher_flush(&launcher, err);
 }
 
@@ -246,8 +225,9 @@ static int work_on_next_window(struct look_ahead *ahead, stl_error *err)
     window->memory = ahead->window_memory[ahead->launched % WINDOWS];
     struct stl_device *device = ahead->cache.setting.device;
     struct stl_look_ahead_job job = describe_job(ahead, window);
-    int rc = ahead->fetches ? fetch_rows(ahead, &job, window, err)
-                            : launch_kernel(ahead, STL_KERNEL_FIND_ROWS, &job, err);
+    int rc = stl_find_addresses(device, &job, ahead->stream, err);
+    if (rc == 0 && ahead->fetches)
+        rc = fetch_rows(ahead, &job, window, err);
     if (rc < 0 || (rc = device->ops->event_record(device, window->filled, ahead->stream, err)) < 0)
         return rc;
     ahead->launched++;
@@ -355,15 +335,8 @@ static void divide_gpu_memory(struct look_ahead *ahead)
     for (size_t i = 0; i < WINDOWS; i++)
         ahead->window_memory[i] =
             take_bytes(&next, rows * (ahead->fetches ? track->piece_bytes : sizeof(uint64_t)));
-    if (!ahead->fetches)
-        return;
-    struct stl_look_ahead_job *job = &ahead->job;
-    job->buckets = take_bytes(&next, sizeof(struct stl_buckets));
-    job->rows = take_bytes(&next, rows * sizeof(uint64_t));
-    job->addresses = take_bytes(&next, rows * sizeof(uint64_t));
-    job->places = take_bytes(&next, rows * sizeof(uint32_t));
-    while ((track->array->shape[0] - 1) >> job->bucket_shift >= STL_BUCKETS)
-        job->bucket_shift++;
+    if (ahead->fetches)
+        stl_row_sort_prepare(&ahead->job, next, rows, track->array->shape[0]);
 }
 
 static int set_up_windows(struct look_ahead *ahead, stl_error *err)

@@ -25,8 +25,9 @@
 /* The ring holds a typical batch of spanned rows, or else this much of it. */
 #define LEAST_SPAN_RING_BYTES STL_MIB
 
-/* Images pass through pinned memory on their way to a GPU. The least is the two smallest buffers.
- * The most holds two batches of 256 photographs, or only their jobs if nothing is decoded. */
+/* Images pass through two pinned buffers on their way to a GPU. Together these have at least the
+ * first size. They grow to hold two batches of 256 photographs, which is the second. If nothing is
+ * decoded, they hold only the kernels' jobs, and grow to the third. */
 #define LEAST_IMAGE_BYTES (128 * STL_KIB)
 #define MOST_IMAGE_BYTES (256 * STL_MIB)
 #define MOST_IMAGE_JOB_BYTES (2 * STL_MIB)
@@ -283,6 +284,10 @@ static void take_ring(struct stl_budget *budget, const struct stl_config *config
     if (uncached_row)
         useful = stl_clamp(stl_mul_capped(uncached_row, 4 * (uint64_t)STL_QUEUE_DEPTH),
                            32 * STL_MIB, 128 * STL_MIB);
+    /* A sort gains more from a longer part, and a part may fill an eighth of the ring. */
+    useful =
+        stl_max(useful, stl_min(stl_mul_capped(8 * budget->sort_rows, stl_listed_row_bytes(config)),
+                                128 * STL_MIB));
     const uint64_t row_bytes = stl_add_capped(least->ring_row_bytes, least->span_row_bytes);
     useful = stl_min(useful, stl_max(stl_mul_capped(config->rows, row_bytes), STL_MIB));
     useful = stl_max(useful, stl_mul_capped(least->ring_row_bytes, 4));

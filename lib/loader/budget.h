@@ -8,8 +8,14 @@
 #include "loader/config.h"
 #include "loader/sharing.h"
 
+/* Batches are gathered on these streams in turn, so that one starts while the last one ends. */
+#define STL_STREAMS 2
+
 /* A training loop holds its last batch while it asks for the next. */
 #define STL_HELD_BATCHES 2
+
+/* A smaller part gains less from a sort by address than the sort takes. */
+#define STL_LEAST_SORTED_ROWS 8192
 
 /* The facts that the division goes by. */
 struct stl_demand {
@@ -34,6 +40,7 @@ struct stl_budget {
     uint64_t list_units;    /* the most units whose reads are planned at once */
     uint32_t ready_batches; /* kept ready for the consumer */
     uint64_t ready_bytes;   /* a limit on those, where the caller decides their size */
+    uint64_t sort_rows;     /* the most rows of a part that the GPU sorts by address */
     struct stl_chunk_decoder_needs decoder_needs;
     uint64_t decoder_bytes;   /* 0 if no file has chunks */
     bool has_costly_rows;     /* reading one row by itself would decode a large chunk */
@@ -54,6 +61,9 @@ int stl_choose_resident(struct stl_budget *budget, const struct stl_demand *dema
 /* gpu_choice.c: the same, for caches in GPU memory. It comes after the resident tracks' choice. */
 void stl_choose_gpu_caches(struct stl_budget *budget, const struct stl_demand *demand,
                            uint64_t *left);
+
+/* The GPU memory that each stream takes to sort so many rows. */
+uint64_t stl_sort_stream_bytes(uint64_t rows);
 
 /* The size of a track's rows in their files, as the user knows it. */
 uint64_t stl_share_data_bytes(const struct stl_share *share);

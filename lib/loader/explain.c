@@ -72,6 +72,8 @@ static void explain_source(struct explanation *explanation)
     else if (share->uses[STL_CACHE_LOOK_AHEAD])
         say(explanation, "The GPU fetches them many batches ahead, with %s of its memory.",
             BYTES(share->bytes[STL_CACHE_LOOK_AHEAD]));
+    if (share->sorted_bytes && loader->resources.sort_memory)
+        say(explanation, "The GPU sorts large batches by address before it fetches them.");
     for (size_t i = 0; i < loader->config.track_count; i++)
         for (const struct stl_cache *cache = loader->reader.caches[i]; cache; cache = cache->next)
             if (cache->memory_was_refused) {

@@ -1,6 +1,7 @@
 #include "loader/gatherer.h"
 
 #include "base/system.h"
+#include "gather/row_sort.h"
 #include "gather/span_launcher.h"
 
 /* Where the kernels write the batch's first row of a field. */
@@ -9,6 +10,35 @@ static uint64_t field_address(const struct stl_gatherer *gatherer, const stl_bat
 {
     return gatherer->config->images[field] ? stl_image_field_input(&gatherer->images, field)
                                            : (uintptr_t)stl_batch_data(batch, field);
+}
+
+/* Launches a job with its rows in the order of their addresses, a stretch of them at a time. Each
+ * sort reuses the stream's memory, so its gather cannot wait in the launcher. */
+static int launch_sorted(const struct stl_resources *resources, const struct stl_output *output,
+                         const struct stl_compiled *program, struct stl_gather_job job,
+                         struct stl_launcher *launcher, stl_error *err)
+{
+    const uint64_t most_rows = resources->budget.sort_rows;
+    const uint8_t *memory = resources->sort_memory;
+    for (size_t i = 0; resources->streams[i] != launcher->stream; i++)
+        memory += stl_sort_stream_bytes(most_rows);
+    struct stl_look_ahead_job sort = {0};
+    stl_row_sort_prepare(&sort, (uintptr_t)memory, most_rows,
+                         resources->budget.shares[output->track].sorted_bytes);
+    const uint64_t stretch = stl_div_up(job.pieces, stl_div_up(job.pieces, most_rows));
+    int rc = stl_launcher_flush(launcher, err);
+    for (uint64_t first = 0; first < job.pieces && rc == 0; first += stretch) {
+        sort.listed_rows = job.addresses + first * sizeof(uint64_t);
+        sort.count = stl_min(stretch, job.pieces - first);
+        const struct stl_gather_job sorted = {.addresses = sort.addresses,
+                                              .places = sort.places,
+                                              .out = job.out + first * output->row_bytes,
+                                              .pieces = sort.count};
+        if ((rc = stl_find_addresses(launcher->device, &sort, launcher->stream, err)) == 0 &&
+            (rc = stl_launcher_add(launcher, program, sorted, err)) == 0)
+            rc = stl_launcher_flush(launcher, err);
+    }
+    return rc;
 }
 
 /* Adds the job that writes the part's rows of one output. */
@@ -26,11 +56,18 @@ static int add_output_job(const struct stl_gatherer *gatherer, size_t index,
         .out = field_address(gatherer, batch, output->field) + part->first_row * output->row_bytes,
         .pieces = part->rows * gatherer->config->tracks[output->track].piece_count,
     };
-    const struct stl_compiled program = stl_program_widen(gatherer->resources->programs[index],
-                                                          device, job.pieces, source->units_on_gpu);
+    const struct stl_resources *resources = gatherer->resources;
+    const struct stl_compiled program =
+        stl_program_widen(resources->programs[index], device, job.pieces, source->units_on_gpu);
     int rc =
         source->event ? device->ops->stream_wait(device, launcher->stream, source->event, err) : 0;
-    return rc < 0 ? rc : stl_launcher_add(launcher, &program, job, err);
+    if (rc < 0)
+        return rc;
+    if (resources->sort_memory && resources->budget.shares[output->track].sorted_bytes &&
+        job.addresses && program.has_one_run &&
+        job.pieces - source->units_on_gpu >= STL_LEAST_SORTED_ROWS)
+        return launch_sorted(resources, output, &program, job, launcher, err);
+    return stl_launcher_add(launcher, &program, job, err);
 }
 
 /* Adds all jobs of a part: one for each output, one for the ids, and those that fill caches. */

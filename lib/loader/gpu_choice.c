@@ -1,4 +1,5 @@
 /* Decides which caches each track gets in GPU memory. */
+#include "gather/row_sort.h"
 #include "loader/budget.h"
 
 /* Larger rows cross the link at full speed in any order, so looking ahead gains nothing. */
@@ -14,6 +15,9 @@
  * up to twice that, and no less than a size that makes its launches negligible. */
 #define WINDOW_FRACTION 32
 #define LEAST_WINDOW_BYTES (64 * STL_MIB)
+
+/* The ring holds the lists of no longer part. */
+#define MOST_SORTED_ROWS (UINT64_C(1) << 20)
 
 /* Beside a copy on the GPU, a window holds only addresses. */
 #define ADDRESS_WINDOW_ROWS (UINT64_C(1) << 20)
@@ -132,6 +136,42 @@ static bool has_gpu_cache(const struct stl_share *share)
     return share->uses[STL_CACHE_GPU_COPY] || share->uses[STL_CACHE_LOOK_AHEAD];
 }
 
+uint64_t stl_sort_stream_bytes(uint64_t rows)
+{
+    return stl_align_up(STL_SORT_FIXED_BYTES + rows * STL_SORT_ROW_BYTES, sizeof(uint64_t));
+}
+
+/* Where no look-ahead serves a resident track of small rows, as with the caller's ids, each large
+ * part is sorted by itself. That may take a quarter of the GPU memory that is left. */
+static void choose_sorts(struct stl_budget *budget, const struct stl_demand *demand,
+                         struct room *room)
+{
+    uint64_t most_rows =
+        stl_min(stl_sub_capped(room->gpu_bytes / 4 / STL_STREAMS, stl_sort_stream_bytes(1)) /
+                    STL_SORT_ROW_BYTES,
+                MOST_SORTED_ROWS);
+    if (demand->schedule)
+        most_rows = stl_min(most_rows, demand->schedule->batch_size);
+    if (most_rows < STL_LEAST_SORTED_ROWS)
+        return;
+    for (size_t i = 0; i < demand->config->track_count; i++) {
+        struct stl_share *share = &budget->shares[i];
+        const struct stl_track *track = share->setting.track;
+        if (!share->uses[STL_CACHE_RESIDENT] || has_gpu_cache(share) || track->sequences ||
+            track->piece_count != 1 || track->piece_bytes >= SMALL_ROW_BYTES)
+            continue;
+        const uint64_t bytes = stl_resident_bytes(&share->setting);
+        if (bytes < LARGE_DATA_BYTES && !is_asked_for(demand))
+            continue;
+        share->sorted_bytes = bytes;
+        const uint64_t window_bytes = stl_max(bytes / WINDOW_FRACTION, LEAST_WINDOW_BYTES);
+        budget->sort_rows =
+            stl_clamp(window_bytes / stl_max(track->piece_bytes, 1), budget->sort_rows, most_rows);
+    }
+    if (budget->sort_rows)
+        room->gpu_bytes -= STL_STREAMS * stl_sort_stream_bytes(budget->sort_rows);
+}
+
 /* Gives the other tracks caches of hot rows, in proportion to their size. Their indices may take
  * half of the host memory that is left. */
 static void choose_hot_rows(struct stl_share *shares, const struct stl_demand *demand,
@@ -171,6 +211,7 @@ void stl_choose_gpu_caches(struct stl_budget *budget, const struct stl_demand *d
     struct room room = {demand->gpu_memory, *left};
     choose_copies(budget->shares, demand, &room);
     choose_look_aheads(budget->shares, demand, &room);
+    choose_sorts(budget, demand, &room);
     if (is_asked_for(demand))
         choose_hot_rows(budget->shares, demand, &room);
     *left = room.host_bytes;

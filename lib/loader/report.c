@@ -139,6 +139,8 @@ static void add_memory_stats(const stl_loader *loader, stl_loader_stats *stats)
         resources->budget.fixed_bytes + resources->budget.ring_bytes + maker->pinned_bytes;
     if (resources->device->kind == STL_DEVICE_CPU)
         stats->memory_used += stats->batch_memory;
+    if (resources->sort_memory)
+        stats->gpu_memory_used = STL_STREAMS * stl_sort_stream_bytes(resources->budget.sort_rows);
     for (size_t i = 0; i < loader->config.track_count; i++)
         for (const struct stl_cache *cache = loader->reader.caches[i]; cache; cache = cache->next) {
             stats->memory_used += cache->host_bytes;

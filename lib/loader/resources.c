@@ -177,6 +177,25 @@ static int compile_programs(struct stl_resources *resources, const struct stl_co
     return rc;
 }
 
+/* Without this memory the loader is only slower, so a refusal fails only a caller who gave a size.
+ */
+static int allocate_sort_memory(struct stl_resources *resources, const struct stl_config *config,
+                                stl_error *err)
+{
+    struct stl_device *device = resources->device;
+    const uint64_t bytes = STL_STREAMS * stl_sort_stream_bytes(resources->budget.sort_rows);
+    stl_error failure;
+    const int rc = device->ops->allocate(device, (void **)&resources->sort_memory, bytes, &failure);
+    if (rc == 0)
+        return 0;
+    resources->sort_memory = NULL;
+    if (rc != -ENOMEM)
+        return stl_fail_again(err, &failure);
+    if (!config->options.gpu_memory)
+        return 0;
+    return stl_fail(err, STL_ERROR_DEVICE, ENOMEM, "%.200s: lower `gpu_memory`", failure.message);
+}
+
 static int set_up_device(struct stl_resources *resources, const struct stl_config *config,
                          stl_error *err)
 {
@@ -189,6 +208,8 @@ static int set_up_device(struct stl_resources *resources, const struct stl_confi
         rc = device->ops->stream_create(device, &resources->streams[i], err);
     if (rc == 0)
         rc = compile_programs(resources, config, err);
+    if (rc == 0 && resources->budget.sort_rows)
+        rc = allocate_sort_memory(resources, config, err);
     device->ops->leave(device, &scope);
     return rc;
 }
@@ -246,6 +267,7 @@ void stl_resources_free_on_device(struct stl_resources *resources, const struct 
     struct stl_device *device = resources->device;
     for (size_t i = 0; resources->programs && i < stl_program_count(config); i++)
         device->ops->free(device, resources->programs[i].program);
+    device->ops->free(device, resources->sort_memory);
     for (size_t i = 0; i < STL_STREAMS; i++)
         device->ops->stream_destroy(device, resources->streams[i]);
 }

@@ -9,9 +9,6 @@
 #include "loader/config.h"
 #include "storage/io_choice.h"
 
-/* Batches are gathered on these streams in turn, so that one starts while the last one ends. */
-#define STL_STREAMS 2
-
 struct stl_resources {
     struct stl_files files;
     struct stl_io_choice io;
@@ -21,6 +18,7 @@ struct stl_resources {
     struct stl_shared_tracks shared;
     struct stl_compiled *programs; /* numbered as config.h says */
     void *streams[STL_STREAMS];
+    uint8_t *sort_memory; /* on the GPU, for each stream; NULL if it is not wanted or was refused */
     struct stl_batch_pool *pool;
 };
 

@@ -107,6 +107,13 @@ stl_loader *loader_over(stl_array *array, stl_loader_options options)
     return loader;
 }
 
+void wait_until_resident(stl_loader *loader)
+{
+    for (stl_loader_stats stats;
+         stats = loader_stats(loader), stats.resident_filled < stats.resident_bytes;)
+        usleep(1000);
+}
+
 stl_loader_stats loader_stats(stl_loader *loader)
 {
     stl_loader_stats stats = {.size = sizeof stats};

@@ -34,6 +34,7 @@ bool dataset_matches(const struct dataset *dataset, const void *rows, const int6
 /* Sets the options' size and with_index. */
 stl_loader *loader_over(stl_array *array, stl_loader_options options);
 stl_loader_stats loader_stats(stl_loader *loader);
+void wait_until_resident(stl_loader *loader);
 
 /* Takes up to `batches` batches, stopping at an epoch's end, and checks their first field. Appends
  * their ids, unless `ids` is NULL, and returns their count, or -1 after noting what was wrong. */
