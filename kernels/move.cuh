@@ -26,8 +26,7 @@ struct Item {
 struct Packed {
     uint64_t address;
     uint64_t pieces;
-    /* Each piece's place on this side, or null if piece i has place i. With such a list, a piece
-     * must be a single run. */
+    /* Each piece's place on this side, or null if piece i has place i. */
     const uint32_t *places;
 };
 
@@ -112,7 +111,8 @@ static __device__ __forceinline__ void move_pieces(uint64_t program_address, uin
                 const uint64_t found = addresses[piece - first_piece];
                 if (!found)
                     continue;
-                const uint64_t place = packed.places ? packed.places[run] : run;
+                const uint64_t place =
+                    packed.places ? run + (packed.places[piece] - piece) * program.runs : run;
                 item[k].index = place * program.run_elements + in_run;
                 item[k].source =
                     SCATTER ? packed.address + item[k].index * in_bytes : found + offset;

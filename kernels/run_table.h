@@ -14,7 +14,7 @@ struct stl_run {
 
 struct stl_run_table {
     const struct stl_run *runs; /* sorted by their first unit */
-    uint64_t run_count;         /* at least 1 */
+    uint64_t run_count;         /* at least 1, for a search */
     uint64_t stride;            /* bytes from one unit of a run to the next */
 
     /* An index that shortens the search, or NULL. Entry b is the last run that begins at or before

@@ -201,7 +201,6 @@ int stl_program_compile(struct stl_compiled *compiled, const struct stl_program_
     }
     compiled->piece_items =
         program.runs * stl_div_up(program.run_elements * program.in_bytes, STL_VECTOR_BYTES);
-    compiled->has_one_run = program.runs == 1;
     /* A small GPU gives up no more than a quarter of its multiprocessors. */
     compiled->blocks = (uint32_t)stl_min(count_blocks(&program, compiled->piece_items),
                                          stl_max(device->multiprocessors / 4, COPY_BLOCKS));

@@ -21,7 +21,6 @@ struct stl_compiled {
     void *program;        /* on the device, followed by its tables */
     uint64_t piece_items; /* the 16-byte loads that one piece takes */
     uint32_t blocks;      /* how many thread blocks it takes to keep PCIe busy */
-    bool has_one_run;     /* in each piece, so that a job may have `places` */
 };
 
 /* Makes a program, copies it to the device on `stream`, and waits for that. The caller frees

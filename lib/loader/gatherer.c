@@ -13,20 +13,21 @@ static uint64_t field_address(const struct stl_gatherer *gatherer, const stl_bat
 }
 
 /* Launches a job with its rows in the order of their addresses, a stretch of them at a time. Each
- * sort reuses the stream's memory, so its gather cannot wait in the launcher. */
+ * sort reuses the stream's memory, so its gather gets a launch of its own. */
 static int launch_sorted(const struct stl_resources *resources, const struct stl_output *output,
                          const struct stl_compiled *program, struct stl_gather_job job,
-                         struct stl_launcher *launcher, stl_error *err)
+                         void *stream, stl_error *err)
 {
     const uint64_t most_rows = resources->budget.sort_rows;
     const uint8_t *memory = resources->sort_memory;
-    for (size_t i = 0; resources->streams[i] != launcher->stream; i++)
+    for (size_t i = 0; resources->streams[i] != stream; i++)
         memory += stl_sort_stream_bytes(most_rows);
     struct stl_look_ahead_job sort = {0};
     stl_row_sort_prepare(&sort, (uintptr_t)memory, most_rows,
                          resources->budget.shares[output->track].sorted_bytes);
     const uint64_t stretch = stl_div_up(job.pieces, stl_div_up(job.pieces, most_rows));
-    int rc = stl_launcher_flush(launcher, err);
+    struct stl_launcher launcher = {.device = resources->device, .stream = stream, .batches = 1};
+    int rc = 0;
     for (uint64_t first = 0; first < job.pieces && rc == 0; first += stretch) {
         sort.listed_rows = job.addresses + first * sizeof(uint64_t);
         sort.count = stl_min(stretch, job.pieces - first);
@@ -34,9 +35,9 @@ static int launch_sorted(const struct stl_resources *resources, const struct stl
                                               .places = sort.places,
                                               .out = job.out + first * output->row_bytes,
                                               .pieces = sort.count};
-        if ((rc = stl_find_addresses(launcher->device, &sort, launcher->stream, err)) == 0 &&
-            (rc = stl_launcher_add(launcher, program, sorted, err)) == 0)
-            rc = stl_launcher_flush(launcher, err);
+        if ((rc = stl_find_addresses(launcher.device, &sort, stream, err)) == 0 &&
+            (rc = stl_launcher_add(&launcher, program, sorted, err)) == 0)
+            rc = stl_launcher_flush(&launcher, err);
     }
     return rc;
 }
@@ -64,9 +65,8 @@ static int add_output_job(const struct stl_gatherer *gatherer, size_t index,
     if (rc < 0)
         return rc;
     if (resources->sort_memory && resources->budget.shares[output->track].sorted_bytes &&
-        job.addresses && program.has_one_run &&
-        job.pieces - source->units_on_gpu >= STL_LEAST_SORTED_ROWS)
-        return launch_sorted(resources, output, &program, job, launcher, err);
+        job.addresses && job.pieces - source->units_on_gpu >= STL_LEAST_SORTED_ROWS)
+        return launch_sorted(resources, output, &program, job, launcher->stream, err);
     return stl_launcher_add(launcher, &program, job, err);
 }
 
