@@ -15,6 +15,7 @@ import resource
 import signal
 import struct
 import subprocess
+import tarfile
 import time
 from pathlib import Path
 
@@ -130,6 +131,9 @@ def _():
 def _():
     fails(1, "absent.npy", run("absent.npy"))
     fails(1, "nothing to measure", run(write_npy("empty.npy", "<f4", (0, 3), 4)))
+    with tarfile.open(tap.path("ragged.tar"), "w") as archive:
+        archive.add(__file__, "0.txt")
+    fails(1, "different lengths", run("ragged.tar"))
     fails(1, "nowhere", run("--dir", "nowhere"))
     fails(1, "budget", run(*RAW, "--memory", "1KiB", "--device", "cpu"))
     done = run(*RAW, *NO_STEP, "--device", "cpu", "--trace", "nowhere/trace.json")

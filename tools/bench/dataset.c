@@ -67,6 +67,9 @@ int dataset_open(struct dataset *dataset, const struct options *options)
     dataset->rows = stl_array_rows(dataset->array);
     dataset->row_bytes = stl_array_row_bytes(dataset->array);
     dataset->bytes = (double)dataset->rows * (double)dataset->row_bytes;
+    if (stl_array_is_ragged(dataset->array))
+        return FAIL("%s has rows of different lengths, and only rows of one size can be measured",
+                    QUOTED(options->files[0]));
     if (!dataset->rows || !dataset->row_bytes)
         return FAIL("%s holds no data, so there is nothing to measure", QUOTED(options->files[0]));
     if (!stl_dtype_bytes(stl_array_dtype(dataset->array)) && view_as_bytes(&dataset->array) < 0)
