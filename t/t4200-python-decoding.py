@@ -113,6 +113,27 @@ def _(device):
         decoded_alike(image, pixels_of(opened.convert("RGB").convert("L")), device)
 
 
+@test_on_devices("INDEX gives the numbers of a mask, whatever its palette and its bits")
+def _(device):
+    rng, files = np.random.default_rng(0), []
+    for bits in 1, 2, 4, 8:
+        mask = Image.fromarray(rng.integers(0, 2**bits, (21, 35), np.uint8))
+        mask.putpalette(rng.bytes(3 << bits))
+        files.append(encode(mask, "PNG", bits=bits, transparency=0))
+    grey = rng.integers(0, 256, (21, 35), np.uint8)
+    files += [encode(Image.fromarray(values), "PNG") for values in (grey, grey > 99)]
+    expected = np.stack([np.asarray(Image.open(io.BytesIO(file)))[None] for file in files])
+    masks = rows_of(files).decode_image("INDEX")
+    same(read(masks, device), expected)
+    same(
+        read(pickle.loads(pickle.dumps(masks)).center_crop((5, 9)), device),
+        expected[..., 8:13, 13:22],
+    )
+    for other in PLAIN, encode(BASE, "PNG"), encode(Image.fromarray(grey.astype("u2")), "PNG"):
+        with refused(ValueError, "no indices", "palette"):
+            read(rows_of([other]).decode_image("INDEX"), device)
+
+
 @test_on_devices("images of odd and tiny sizes")
 def _(device):
     for height, width in (1, 1), (8, 16), (33, 47), (32, 700), (257, 35):

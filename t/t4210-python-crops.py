@@ -68,7 +68,7 @@ def _(device):
         )
 
 
-@test_on_devices("nearest takes the pixel under the centre, as Pillow does, and keeps all bits")
+@test_on_devices("nearest takes the pixel under the centre, and keeps all bits")
 def _(device):
     masks = RANDOM.integers(0, 2**62, (4, 37, 53))
     for size in (11, 23), (74, 107):
@@ -77,6 +77,8 @@ def _(device):
         for rows in masks, masks % 2 == 0, masks + 1j, masks.astype(np.uint8):
             got = read(stloader.open(rows).resize(size, interpolation="nearest"), device)
             same(got, rows.reshape(4, -1)[:, nearest])
+    named = tap.need("torchvision.transforms").InterpolationMode.NEAREST
+    same(read(stloader.open(rows).resize(size, interpolation=named), device), got)
 
 
 @test_on_devices("center_crop rounds and fills as torchvision does")

@@ -56,6 +56,9 @@ typedef struct stl_decode_options {
      * stl_loader_next fails in place of its batch. */
     uint32_t bad_images_are_zeros;
     uint64_t decoder; /* stl_decoder */
+    /* Nonzero, for masks: one channel with the numbers that a PNG stores, which are its palette's
+     * indices or its grey values of up to 8 bits. Any other image is bad. */
+    uint64_t indices;
 } stl_decode_options;
 
 /* Decodes ragged rows of bytes, each a JPEG, PNG or WebP file, to uint8 rows of the shape

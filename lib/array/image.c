@@ -14,7 +14,7 @@ stl_dtype stl_image_dtype(const struct stl_image *image)
 uint64_t stl_image_planes(const struct stl_image *image)
 {
     if (image->recipe.decodes)
-        return image->recipe.decoding.gray ? 1 : 3;
+        return image->recipe.decoding.gray || image->recipe.decoding.indices ? 1 : 3;
     uint64_t planes;
     stl_product(image->input->shape + 1, image->input->rank - 3, &planes);
     return planes;

@@ -1,5 +1,5 @@
 /* libspng's and libwebp's calls and constants are declared here, so that the build needs neither.
- * Both decode the whole image to RGB. */
+ * Both decode the whole image. */
 #include "image/cpu_decode.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 
 /* ---- PNG ---- */
 
-enum { SPNG_RGB8 = 4, SPNG_ENDS_EARLY = -1, SPNG_NO_MEMORY = 2 };
+enum { SPNG_RGB8 = 4, SPNG_AS_STORED = 256, SPNG_ENDS_EARLY = -1, SPNG_NO_MEMORY = 2 };
 
 /* The most that the compressed texts and colour profile of a PNG may inflate to. */
 #define MOST_PNG_METADATA_BYTES (64 * STL_MIB)
@@ -36,7 +36,8 @@ static struct stl_library spng = {
                                            STL_SYMBOL(png, spng_ctx_free),
                                            {0}}};
 
-static int decode_png(const struct stl_decoding *image, uint8_t *out, size_t bytes, stl_error *err)
+static int decode_png(const struct stl_decoding *image, int format, uint8_t *out, size_t bytes,
+                      stl_error *err)
 {
     const int rc = stl_library_load(&spng, "decoding PNG", err);
     if (rc < 0)
@@ -46,7 +47,7 @@ static int decode_png(const struct stl_decoding *image, uint8_t *out, size_t byt
         return stl_fail_memory(err);
     png.spng_set_chunk_limits(context, MOST_PNG_METADATA_BYTES, MOST_PNG_METADATA_BYTES);
     png.spng_set_png_buffer(context, image->bytes, image->count);
-    const int result = png.spng_decode_image(context, out, bytes, SPNG_RGB8, 0);
+    const int result = png.spng_decode_image(context, out, bytes, format, 0);
     png.spng_ctx_free(context);
     if (result == SPNG_NO_MEMORY)
         return stl_fail_memory(err);
@@ -54,6 +55,24 @@ static int decode_png(const struct stl_decoding *image, uint8_t *out, size_t byt
         return stl_fail_value(err, "it is a PNG file that is cut short after %zu bytes",
                               image->count);
     return result ? stl_fail_value(err, "libspng says %s", QUOTED(png.spng_strerror(result))) : 0;
+}
+
+/* Each row starts with a new byte, and a byte's first pixel lies in its high bits. */
+int stl_decode_indices(const struct stl_decoding *image, stl_error *err)
+{
+    const size_t bits = image->header.index_bits;
+    const size_t pitch = stl_div_up(image->header.width * bits, 8);
+    const size_t bytes = image->header.height * pitch;
+    uint8_t *whole = calloc(bytes, 1), *out = image->pixels;
+    if (!whole)
+        return stl_fail_memory(err);
+    const int rc = decode_png(image, SPNG_AS_STORED, whole, bytes, err);
+    const struct stl_rectangle region = image->region;
+    for (size_t y = region.top; y < region.top + region.height && rc == 0; y++)
+        for (size_t at = region.left * bits; at < (region.left + region.width) * bits; at += bits)
+            *out++ = (uint8_t)(whole[y * pitch + at / 8] << at % 8) >> (8 - bits);
+    free(whole);
+    return rc;
 }
 
 /* ---- WebP ---- */
@@ -106,7 +125,7 @@ int stl_decode_on_cpu(const struct stl_decoding *image, size_t channels, stl_err
     uint8_t *whole = malloc(bytes);
     if (!whole)
         return stl_fail_memory(err);
-    const int rc = header->format == STL_PNG ? decode_png(image, whole, bytes, err)
+    const int rc = header->format == STL_PNG ? decode_png(image, SPNG_RGB8, whole, bytes, err)
                                              : decode_webp(image, whole, bytes, err);
     const struct stl_rectangle region = image->region;
     for (size_t y = 0; y < region.height && rc == 0; y++)

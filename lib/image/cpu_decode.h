@@ -18,6 +18,9 @@ struct stl_decoding {
 /* `channels` is 1 or 3. */
 int stl_decode_on_cpu(const struct stl_decoding *image, size_t channels, stl_error *err);
 
+/* The same for the numbers in a PNG that has `index_bits`, as one channel. */
+int stl_decode_indices(const struct stl_decoding *image, stl_error *err);
+
 /* jpeg.c: the same, for a JPEG. */
 int stl_decode_jpeg(const struct stl_decoding *image, size_t channels, stl_error *err);
 

@@ -175,6 +175,9 @@ static int read_png(struct stl_image_header *header, struct bytes file, stl_erro
         return stl_fail_value(err, "it is a PNG file that does not begin with its size");
     header->width = number_at(file, 16, 4, true);
     header->height = number_at(file, 20, 4, true);
+    enum { GREY = 0, PALETTE = 3 };
+    const uint32_t bits = number_at(file, 24, 1, true), kind = number_at(file, 25, 1, true);
+    header->index_bits = (kind == GREY || kind == PALETTE) && bits && 8 % bits == 0 ? bits : 0;
     /* A chunk is its length, its name, its data and a checksum. */
     for (size_t at = 8, length; at < file.count; at += 12 + length) {
         length = number_at(file, at, 4, true);

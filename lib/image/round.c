@@ -26,6 +26,9 @@ static int plan_row(const struct stl_round *round, struct stl_round_row *row,
     }
     struct stl_image_header header;
     int rc = stl_image_read_header(&header, input->data, input->bytes, err);
+    if (rc == 0 && options->indices && !header.index_bits)
+        rc = stl_fail_value(
+            err, "it has no indices: only a PNG with a palette has, or a grey one of up to 8 bits");
     if (rc == 0)
         rc = stl_plan_passes(
             row->passes, &image->recipe, (struct stl_picture_size){header.height, header.width},
@@ -161,9 +164,13 @@ void stl_round_decode_row(void *argument, uint64_t index)
 {
     const struct stl_round *round = argument;
     const struct stl_round_row *row = &round->rows[index];
+    if (row->decoded_by != STL_BY_CPU)
+        return;
     stl_error cause;
-    if (row->decoded_by == STL_BY_CPU &&
-        stl_decode_on_cpu(&row->decoding, round->stage->planes, &cause) < 0)
+    const int rc = round->stage->image->recipe.decoding.indices
+                       ? stl_decode_indices(&row->decoding, &cause)
+                       : stl_decode_on_cpu(&row->decoding, round->stage->planes, &cause);
+    if (rc < 0)
         give_up_row(round, index, &cause);
 }
 

@@ -94,9 +94,9 @@ PyObject *decode_image(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *array;
     stl_decode_options options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "O!IIIK", array_type, &array, &options.gray,
+    if (!PyArg_ParseTuple(args, "O!IIIKK", array_type, &array, &options.gray,
                           &options.apply_exif_orientation, &options.bad_images_are_zeros,
-                          &options.decoder))
+                          &options.decoder, &options.indices))
         return NULL;
     stl_error err;
     stl_array *view = NULL;

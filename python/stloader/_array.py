@@ -298,7 +298,7 @@ class Array:
         A crop or a resize must then fix the size, unless all rows have one.
 
         Args:
-            mode: "RGB" or "GRAY".
+            mode: "RGB", "GRAY", or "INDEX" for the class numbers in a PNG mask.
             apply_exif_orientation: Whether to turn each image as its EXIF data says.
             errors: With "zeros", a bad image gives zeros, a warning and a count in `stats()`.
             decoder: "auto" takes nvJPEG if the loader is on a GPU and has it. "gpu" insists on

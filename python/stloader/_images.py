@@ -40,11 +40,11 @@ def add_step(array: _core.Array, *step: Any) -> _core.Array:
 
 
 def decode(
-    array: _core.Array, gray: bool, oriented: bool, zeros: bool, decoder: str
+    array: _core.Array, gray: bool, oriented: bool, zeros: bool, decoder: str, indices: bool = False
 ) -> _core.Array:
-    if decoder != "cpu":
+    if decoder != "cpu" and not indices:
         _load_nvjpeg_from_wheel()
-    return _core.decode_image(array, gray, oriented, zeros, _DECODERS.index(decoder))
+    return _core.decode_image(array, gray, oriented, zeros, _DECODERS.index(decoder), indices)
 
 
 def settle_size(array: _core.Array) -> _core.Array:
@@ -62,13 +62,16 @@ def _load_nvjpeg_from_wheel() -> None:
                 return
 
 
-def decoding(mode: Any, oriented: Any, errors: Any, decoder: Any) -> tuple[bool, bool, bool, str]:
+def decoding(
+    mode: Any, oriented: Any, errors: Any, decoder: Any
+) -> tuple[bool, bool, bool, str, bool]:
     """The arguments of `decode`."""
     return (
-        _arguments.choice("mode", mode, ("RGB", "GRAY")) == "GRAY",
+        _arguments.choice("mode", mode, ("RGB", "GRAY", "INDEX")) == "GRAY",
         _arguments.flag("apply_exif_orientation", oriented),
         _arguments.choice("errors", errors, ("raise", "zeros")) == "zeros",
         _arguments.choice("decoder", decoder, _DECODERS),
+        mode == "INDEX",
     )
 
 
@@ -93,7 +96,8 @@ def padding_of(padding: Any) -> tuple[int, ...]:
 
 
 def is_nearest(interpolation: Any) -> bool:
-    return _arguments.choice("interpolation", interpolation, ("bilinear", "nearest")) == "nearest"
+    name = getattr(interpolation, "value", interpolation)  # torchvision's InterpolationMode
+    return _arguments.choice("interpolation", name, ("bilinear", "nearest")) == "nearest"
 
 
 def real(name: str, value: Any) -> float:

@@ -47,5 +47,7 @@ void try_image(uint8_t choice, const uint8_t *data, size_t size)
     const size_t channels = choice & 0x20 ? 1 : 3;
     image.pixels = malloc((size_t)region.height * region.width * channels);
     is_accepted(stl_decode_on_cpu(&image, channels, &err), &err);
+    if (header->index_bits)
+        is_accepted(stl_decode_indices(&image, &err), &err);
     free(image.pixels);
 }
