@@ -55,18 +55,33 @@ def _():
     tap.equal(bytes_of(stloader.files(mixed)), [CONTENTS[0], b"", CONTENTS[3]])
 
 
-@tap.test("a glob says that ** goes down only one level, and that braces are not expanded")
+@tap.test("a glob says that ** goes down only one level, and what braces may hold")
 def _():
     root = make_tree("deep", "0.jpg", "a/1.jpg", "a/b/2.jpg", "a/b/3.png", "{0}.jpg")
     with warned("** matches exactly one name"):
         tap.equal(bytes_of(stloader.files(root / "**/*.jpg")), [b"a/1.jpg"])
     with refused(FileNotFoundError, "** matches exactly one name"):
         stloader.files(root / "**/*.png")
-    for pattern in "shard-{000..002}.tar", "a/*.{jpg,png}":
+    for pattern in "shard-{a..c}.tar", "a/*.{jpg,png}", "{1..}.jpg":
         with refused(FileNotFoundError, pattern, "braces"):
             stloader.open(root / pattern)
     with warned():
         tap.equal(bytes_of(stloader.files(root / "{0}.jpg")), [b"{0}.jpg"])
+
+
+@tap.test("ranges in braces name what the shell's do, unless a file is really named so")
+def _():
+    names = [f"{a}/x{b}.jpg" for a in (9, 10) for b in (8, 9, 10, "08", "09", "008", "009", "010")]
+    root = make_tree("ranges", *names, "{1..2}/a.jpg", "1/a.jpg", "2/a.jpg")
+    for pattern in "{9..10}/x{8..10}.jpg", "9/x{08..10}.jpg", "10/x{8..010}.jpg", "9/x{9..9}.jpg":
+        expected = support.run(["bash", "-c", f"echo {pattern}"]).stdout.encode().split()
+        tap.equal(bytes_of(stloader.files(root / pattern)), expected)
+    tap.equal(bytes_of(stloader.files(root / "*{0..1}*/x8.jpg")), [b"10/x8.jpg"])
+    tap.equal(bytes_of(stloader.files(root / "{1..2}/*")), [b"{1..2}/a.jpg"])
+    with refused(FileNotFoundError, "x11.jpg"):
+        stloader.files(root / "9/x{10..11}.jpg")
+    with refused(ValueError, "more than 1000000 paths"):
+        stloader.files(root / "{0..999}/{0..1000}")
 
 
 @tap.test("relative paths keep their meaning after a chdir, in a copy too")
@@ -127,6 +142,14 @@ def _():
     tap.equal(ours.paths, [path for path, _ in theirs.samples])
     same(ours.labels.read(), np.array(theirs.targets))
     tap.equal(bytes_of(ours.data), [tap.Path(path).read_bytes() for path in ours.paths])
+
+
+@tap.test("a folder of splits gets a warning, but a class named train does not")
+def _():
+    with warned("named like splits: open one of them"):
+        stloader.image_folder(make_tree("splits", "train/cat/1.jpg", "val/cat/1.jpg"))
+    with warned():
+        stloader.image_folder(make_tree("vehicles", "train/1.jpg", "bus/1.jpg"))
 
 
 @tap.test("by-products are no classes or rows, and `classes` gives a validation set its labels")
@@ -318,9 +341,14 @@ def _():
         path.write_bytes(data)
         with refused(ValueError, "bad.tar", words):
             stloader.open(path)
-    for data, words in (whole[:1536], "may be cut short"), (whole + b"x" * 600, "behind its end"):
+    for data, words in [
+        (whole[:1536], ["may be cut short"]),
+        (whole + b"x" * 600, ["behind its end"]),
+        (whole[:1536].ljust(30 * 1024, b"\0"), ["only zeros from offset 1536"]),
+        (whole.ljust(1 << 20, b"\0"), []),  # as tar -b 2048 writes it
+    ]:
         path.write_bytes(data)
-        with warned(words):
+        with warned(*words):
             stloader.open(path)
     with tarfile.open(path, "w") as tar:
         link = tarfile.TarInfo("1.jpg")

@@ -127,6 +127,17 @@ static const char *folder_name(const struct listing *listing, size_t index)
     return listing->folders.names[index] + strlen(listing->root);
 }
 
+/* Whether every folder is named as a split is. "train" among other names is an ordinary class. */
+static bool has_only_splits(const struct listing *listing)
+{
+    static const char *const splits[] = {"train", "test", "val", "valid", "validation"};
+    size_t found = 0;
+    for (size_t i = 0; i < listing->folders.count; i++)
+        for (size_t k = 0; k < STL_COUNT_OF(splits); k++)
+            found += !strcmp(folder_name(listing, i), splits[k]);
+    return found == listing->folders.count;
+}
+
 static int list_root(struct listing *listing, const char *root, struct stl_warnings *warnings,
                      stl_error *err)
 {
@@ -147,6 +158,10 @@ static int list_root(struct listing *listing, const char *root, struct stl_warni
                             "%s has no folders, and image_folder needs one for each class: for "
                             "images without classes, use `files`",
                             QUOTED(root));
+    if (rc == 0 && has_only_splits(listing))
+        rc = stl_warn(warnings, err,
+                      "the classes in %s are named like splits: open one of them, such as %s",
+                      QUOTED(root), QUOTED(listing->folders.names[0]));
     if (rc == 0 && strays.count)
         rc =
             stl_warn(warnings, err,

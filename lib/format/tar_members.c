@@ -78,10 +78,24 @@ static int fail_cut_short(const struct stl_tar *tar, uint64_t header_offset, stl
         tar->input->label, header_offset);
 }
 
+/* An archive ends with two blocks of zeros, and more of them fill up its last record. That has 10
+ * KiB by default, or else usually a power of two. A download that stopped leaves far more zeros. */
+static int warn_of_many_zeros(struct stl_tar *tar, uint64_t zeros_start, stl_error *err)
+{
+    const uint64_t record = stl_max(10 * STL_KIB, tar->next & -tar->next);
+    if (tar->next - zeros_start <= record + 2 * (uint64_t)STL_TAR_BLOCK_BYTES)
+        return 0;
+    return stl_warn(tar->warnings, err,
+                    "%s has only zeros from offset %" PRIu64
+                    " on, so it may be unfinished: fetch or write it again",
+                    tar->input->label, zeros_start);
+}
+
 /* Copies the next header to `block` and returns 1, or returns 0 at the end. Blocks of zeros end an
  * archive, but another may have been appended, so the search goes on behind them. */
 static int find_header(struct stl_tar *tar, uint8_t *block, stl_error *err)
 {
+    const uint64_t start = tar->next;
     for (bool has_ended = false;; has_ended = true, tar->next += STL_TAR_BLOCK_BYTES) {
         const uint8_t *bytes = NULL;
         const int64_t got = stl_tar_view(tar, tar->next, STL_TAR_BLOCK_BYTES, &bytes, err);
@@ -95,7 +109,7 @@ static int find_header(struct stl_tar *tar, uint8_t *block, stl_error *err)
             continue;
         if (!got)
             return has_ended
-                       ? 0
+                       ? warn_of_many_zeros(tar, start, err)
                        : stl_warn(tar->warnings, err,
                                   "%s lacks the end of a tar archive, so it may be cut short: "
                                   "fetch or write it again",

@@ -12,7 +12,9 @@
 #define DOUBLE_STAR_ADVICE                                                                         \
     "** matches exactly one name: write * if that is meant, or pass a sorted list of the "         \
     "paths at every depth"
-#define BRACE_ADVICE "braces are not expanded: write * in their place, or pass a list of paths"
+#define BRACE_ADVICE                                                                               \
+    "braces may hold only a range such as {000..127}: write * in their place, or pass a list of "  \
+    "paths"
 
 /* A search goes through the pattern one component at a time. Each step takes the paths that have
  * matched so far, and looks inside them for the next component. */

@@ -31,10 +31,10 @@ static int read_version(int fd, const char *name, struct stl_file_version *versi
     if (fstat(fd, &status) != 0)
         return stl_fail_errno(err, errno, "cannot examine %s", QUOTED(name));
     if (S_ISDIR(status.st_mode))
-        return stl_fail(
-            err, STL_ERROR_IO, EISDIR,
-            "%s is a directory: name the files in it, with a glob such as *.npy or *.jpg",
-            QUOTED(name));
+        return stl_fail(err, STL_ERROR_IO, EISDIR,
+                        "%s is a directory: name the files in it, with a glob such as *.npy or "
+                        "*.jpg. A folder of Zarr or Parquet opens only in Python",
+                        QUOTED(name));
     if (!S_ISREG(status.st_mode))
         return stl_fail_value(err,
                               "%s is a %s, not a regular file: rows are read at any offset, so "

@@ -1,6 +1,7 @@
 libinternal_la_SOURCES += \
 	lib/storage/attempt.c lib/storage/attempt.h \
 	lib/storage/chunk_decoder.h \
+	lib/storage/braces.c lib/storage/braces.h \
 	lib/storage/descriptors.c lib/storage/descriptors.h \
 	lib/storage/disk_cache.c lib/storage/disk_cache.h \
 	lib/storage/engine.h \

@@ -8,11 +8,13 @@
 
 #include "base/grow.h"
 #include "base/math.h"
+#include "storage/braces.h"
 #include "storage/glob.h"
 #include "storage/listing.h"
 #include "storage/url.h"
 
 #define DIGITS "0123456789"
+#define MOST_RANGE_PATHS 1000000
 
 char *stl_join_text(const char *start, size_t length, const char *end)
 {
@@ -145,17 +147,66 @@ static int find_local_paths(struct stl_paths *paths, const char *pattern,
     return rc;
 }
 
+/* Fills an empty list, in no order. Braces are only text here. */
+static int match(struct stl_paths *paths, const char *pattern, stl_remote *remote,
+                 struct stl_warnings *warnings, stl_error *err)
+{
+    if (stl_is_s3_address(pattern) && stl_s3_needs_listing(pattern))
+        return stl_s3_list(paths, pattern, remote, err);
+    if (is_url(pattern) || stl_is_s3_address(pattern))
+        return stl_paths_add(paths, pattern, "", err); /* in a URL, '?' is no wildcard */
+    return find_local_paths(paths, pattern, warnings, err);
+}
+
+/* The same for each path of some ranges. A local name may really have braces, so that comes first.
+ */
+static int match_ranges(struct stl_paths *paths, const struct stl_braces *braces,
+                        stl_remote *remote, struct stl_warnings *warnings, stl_error *err)
+{
+    if (!is_url(braces->pattern) && !stl_is_s3_address(braces->pattern)) {
+        stl_error failure;
+        const int rc = match(paths, braces->pattern, remote, warnings, &failure);
+        if (rc != -ENOENT)
+            return rc < 0 ? stl_fail_again(err, &failure) : 0;
+    }
+    if (braces->path_count > MOST_RANGE_PATHS)
+        return stl_fail_value(err, "the ranges in braces stand for more than %d paths",
+                              MOST_RANGE_PATHS);
+    int rc = 0;
+    for (uint64_t i = 0; i < braces->path_count && rc == 0; i++) {
+        struct stl_paths found = {0};
+        char *pattern = stl_braces_spell(braces, i);
+        rc = pattern ? match(&found, pattern, remote, warnings, err) : stl_fail_memory(err);
+        for (size_t k = 0; k < found.count && rc == 0; k++)
+            rc = stl_paths_add(paths, found.names[k], "", err);
+        stl_paths_clear(&found);
+        free(pattern);
+    }
+    return rc;
+}
+
+/* A file may match twice, as part-10 does for part-{1..10}*. */
+static void sort_and_drop_repeats(struct stl_paths *paths)
+{
+    qsort(paths->names, paths->count, sizeof *paths->names, compare_paths);
+    size_t kept = 0;
+    for (size_t i = 0; i < paths->count; i++) {
+        if (kept && !strcmp(paths->names[i], paths->names[kept - 1]))
+            free(paths->names[i]);
+        else
+            paths->names[kept++] = paths->names[i];
+    }
+    paths->count = kept;
+}
+
 int stl_paths_find(struct stl_paths *paths, const char *pattern, stl_remote *remote,
                    struct stl_warnings *warnings, stl_error *err)
 {
-    int rc;
-    if (stl_is_s3_address(pattern) && stl_s3_needs_listing(pattern))
-        rc = stl_s3_list(paths, pattern, remote, err);
-    else if (is_url(pattern) || stl_is_s3_address(pattern))
-        rc = stl_paths_add(paths, pattern, "", err); /* in a URL, '?' is no wildcard */
-    else
-        rc = find_local_paths(paths, pattern, warnings, err);
+    const struct stl_braces braces =
+        stl_braces_find(pattern, strcspn(pattern, is_url(pattern) ? "?#" : ""));
+    const int rc = braces.count ? match_ranges(paths, &braces, remote, warnings, err)
+                                : match(paths, pattern, remote, warnings, err);
     if (rc == 0)
-        qsort(paths->names, paths->count, sizeof *paths->names, compare_paths);
+        sort_and_drop_repeats(paths);
     return rc;
 }

@@ -30,9 +30,10 @@ char *stl_expand_home(const char *path);
  * drops the query of a URL. Returns NULL if memory ran out. */
 char *stl_sibling_path(const char *path, const char *name);
 
-/* Fills an empty list with the one path that `pattern` names or, if it has wildcards and names
- * nothing itself, with its matches in natural order ("part-2" before "part-10"). Fails if there is
- * no match, and warns if a folder had to be left out. The caller clears the list, on failure too.
+/* Fills an empty list with the one path that `pattern` names or, if it has wildcards or ranges and
+ * names nothing itself, with its matches in natural order ("part-2" before "part-10"). Fails if
+ * there is no match, and warns if a folder had to be left out. The caller clears the list, on
+ * failure too.
  */
 int stl_paths_find(struct stl_paths *paths, const char *pattern, stl_remote *remote,
                    struct stl_warnings *warnings, stl_error *err);

@@ -1,9 +1,10 @@
 /* The libFuzzer target for what a server sends. The input is tried as the head of a response, as a
- * page of an S3 listing, and as an address. Nothing is sent anywhere. */
+ * page of an S3 listing, as an address, and as a path with ranges. Nothing is sent anywhere. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "storage/braces.h"
 #include "storage/listing.h"
 #include "storage/url.h"
 #include "target.h"
@@ -51,10 +52,22 @@ static void try_address(const char *text, size_t size)
     free(address);
 }
 
+static void try_ranges(const char *text, size_t size)
+{
+    char *pattern = strndup(text, size);
+    const struct stl_braces braces = stl_braces_find(pattern, strlen(pattern));
+    char *last = stl_braces_spell(&braces, braces.path_count - 1);
+    require(braces.count ? strlen(last) < strlen(pattern) : !strcmp(last, pattern),
+            "a path that is shorter by its ranges alone");
+    free(last);
+    free(pattern);
+}
+
 void try_server_text(const uint8_t *data, size_t size)
 {
     try_head((const char *)data, size);
     try_listing((const char *)data, size, "d/");
     try_listing((const char *)data, size, "d/*/[a-z]*");
     try_address((const char *)data, size);
+    try_ranges((const char *)data, size);
 }

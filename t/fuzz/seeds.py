@@ -191,6 +191,7 @@ def seeds():
     found["state"] = states()
     found["slurm"] = [b"8(x2),4", b"1,16(x300)"]
     found["remote"] = [
+        b"https://host/{1..3}/shard-{000..127}.tar?a={1..2}",
         b'HTTP/1.1 206 OK\r\nContent-Range: bytes 0-9/20\r\nContent-Length: 10\r\nETag: "a"\r\n'
         b"Retry-After: 1\r\nx-amz-bucket-region: eu-west-1\r\n",
         b"<ListBucketResult><IsTruncated>true</IsTruncated><EncodingType>url</EncodingType>"
