@@ -248,4 +248,15 @@ def _():
     same_values(eval(file["tensors"][0]["open"]), [[1], []], "int64", (None,))
 
 
+@tap.test("open_all looks for further keys in a few of many remote files, with the last")
+def _():
+    servers.need_curl()
+    server = servers.Server()
+    for number in range(20):
+        written(f"part-{number}", {"a": [number]} | ({"g": [0]} if number == 19 else {}))
+    with warned('"g"'):
+        arrays = stloader.open_all([f"{server.url}/part-{number}" for number in range(20)])
+    same(arrays["a"].read(), np.arange(20))
+
+
 tap.done()

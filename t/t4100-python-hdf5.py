@@ -328,4 +328,13 @@ def _():
     assert "apt install libdeflate0" in result.stderr, result.stderr
 
 
+@tap.test("open_all warns of a dataset that the first file lacks")
+def _():
+    paths = written("uneven-0.h5"), written("uneven-1.h5")
+    with h5py.File(paths[1], "a") as file:
+        file["g"] = ROWS
+    with warned('uneven-0.h5" has no array "g"'):
+        tap.equal(list(stloader.open_all(paths)), ["x"])
+
+
 tap.done()

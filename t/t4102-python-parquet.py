@@ -234,4 +234,18 @@ def _():
                 read(stloader.open(path))
 
 
+@tap.test("open_all warns of a column that any file lacks, or has with no type")
+def _():
+    whole = {"a": [1, 2], "g": [3, 4]}
+    lacking = {"a": [5]}, {"a": [5], "g": [None]}
+    for write, part, at in itertools.product(WRITERS, lacking, range(3)):
+        for number in range(3):
+            write(part if number == at else whole).rename(tap.path(f"uneven-{number}"))
+        with warned('"g"'):
+            arrays = stloader.open_all(tap.path("uneven-*"))
+        with warned(f"uneven-{at}"):
+            stloader.open_all([tap.path(f"uneven-{number}") for number in range(3)])
+        tap.equal(list(arrays), ["a"])
+
+
 tap.done()

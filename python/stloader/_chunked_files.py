@@ -40,7 +40,7 @@ def named_format(paths: bytes | tuple[bytes, ...], given: bytes | None) -> bytes
 def detect(paths: bytes | tuple[bytes, ...], remote: object) -> bytes | None:
     """The format of the first file, if it is one of ours."""
     with contextlib.suppress(Error, IndexError):
-        first = _match(paths, remote)[0]
+        first = match(paths, remote)[0]
         if is_zarr(os.path.expanduser(first)):
             return b"zarr"
         file = RawFile(_parquet_files([first])[0], remote)
@@ -48,7 +48,7 @@ def detect(paths: bytes | tuple[bytes, ...], remote: object) -> bytes | None:
     return None
 
 
-def _match(paths: bytes | tuple[bytes, ...], remote: object) -> list[bytes]:
+def match(paths: bytes | tuple[bytes, ...], remote: object) -> list[bytes]:
     if isinstance(paths, tuple):
         return list(paths)
     if paths[:5].lower() != b"s3://" or glob.has_magic(paths):
@@ -80,7 +80,7 @@ def _parquet_files(paths: list[bytes]) -> list[bytes]:
 
 
 @contextlib.contextmanager
-def _threads() -> Iterator[Executor]:
+def thread_pool() -> Iterator[Executor]:
     """The calling thread only waits for these, so Ctrl-C reaches it. It then drops their work."""
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)) + 2, _MOST_THREADS), "stl-open")
     try:
@@ -95,19 +95,20 @@ class ChunkedFiles:
     def __init__(
         self, paths: bytes | tuple[bytes, ...], format_name: bytes, remote: object
     ) -> None:
-        with _threads() as threads:
+        with thread_pool() as threads:
             if format_name == b"zarr" and isinstance(paths, bytes) and _remote.is_address(paths):
                 paths = (paths,)
-            found = threads.submit(_match, paths, remote).result()
+            found = threads.submit(match, paths, remote).result()
             found = _parquet_files(found) if format_name == b"parquet" else found
             if not found:
                 raise InvalidValueError("the list of files is empty: an array needs at least one")
             make = FORMATS[format_name]
             self._files = list(threads.map(lambda path: make(path, remote), found))
 
-    def list_keys(self) -> dict[str, str | None]:
-        with _threads() as threads:
-            return threads.submit(self._files[0].list_keys).result()
+    def list_keys(self) -> list[dict[str, str | None]]:
+        """The keys of each file."""
+        with thread_pool() as threads:
+            return list(threads.map(lambda file: file.list_keys(), self._files))
 
     def open(
         self, stored: Stored, unpack: bool | None, missing: str
@@ -129,7 +130,7 @@ class ChunkedFiles:
         def open_shard(file: Container) -> _core.Array:
             return file.open_columns(keys, request) if is_list else file.open(key, request)
 
-        with _threads() as for_files, _threads() as for_parts:
+        with thread_pool() as for_files, thread_pool() as for_parts:
             request = Request(stored, unpack, missing, for_parts, {})
             shards = list(for_files.map(open_shard, self._files))
         for index, (file, shard) in enumerate(zip(self._files, shards, strict=True)):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from stloader import _arguments, _chunked_files, _core, _datasets, _dtypes, _remote, _sources
+from stloader import _arguments, _chunked_files, _core, _datasets, _dtypes, _keys, _remote, _sources
 from stloader._array import Array
 from stloader._container import refuse_list_of_keys
 from stloader._interruptible import call_interruptibly
@@ -20,9 +20,6 @@ if TYPE_CHECKING:
     from datasets import Dataset
     from numpy.typing import NDArray
 
-_KeyEntries: TypeAlias = (
-    "list[tuple[bytes | None, bytes | None]]"  # each key, and why it is refused
-)
 _ChunkOptions: TypeAlias = "tuple[bool | None, str]"  # `unpack` and `missing`
 
 
@@ -129,7 +126,7 @@ def open_all(
         fill_dtype=fill_dtype,
     )
     arrays, refusals = {}, []
-    for key in wanted or _keys_of_loadable_types(found.list_keys(stored)):
+    for key in wanted or _keys.of_loadable_types(found.list_keys(stored)):
         try:
             arrays[key.decode(errors="surrogatepass")] = found.open(stored._replace(key=key))
         except InvalidValueError as refusal:
@@ -180,16 +177,6 @@ def _key_list(keys: Any) -> list[bytes]:
     return listed
 
 
-def _keys_of_loadable_types(entries: _KeyEntries) -> list[bytes]:
-    refusals = {key: refusal for key, refusal in entries if key is not None}
-    if not refusals:
-        raise InvalidValueError("this format holds one array and no keys: use stloader.open")
-    if all(refusals.values()):
-        reason = next(filter(None, refusals.values())).decode(errors="backslashreplace")
-        raise InvalidValueError(f"no key can be loaded: {reason}")
-    return [key for key, refusal in refusals.items() if not refusal]
-
-
 def _pass_on_warnings(arrays: Iterable[Array], others: Iterable[str]) -> None:
     texts = (text for array in arrays for text in library_warnings(array._handle.warning))
     for text in dict.fromkeys([*texts, *others]):
@@ -200,7 +187,7 @@ class _Source(NamedTuple):
     """What can be done with a dataset, or with files."""
 
     open: Callable[[Stored], Array]
-    list_keys: Callable[[Stored], _KeyEntries]
+    list_keys: Callable[[Stored], _keys.KeyEntries]
     warnings: Sequence[str] = ()  # of the arrays so far, beside those that they hold themselves
 
 
@@ -215,7 +202,8 @@ def _find_source(source: object, chunk_options: _ChunkOptions, *remote_options: 
     listed = paths if isinstance(paths, tuple) else (paths,)
     if not any(map(_remote.is_address, listed)):
         native = _Source(
-            functools.partial(_open_local, paths), functools.partial(_list_keys, listed, None)
+            functools.partial(_open_local, paths),
+            functools.partial(_keys.of_native_files, paths, None),
         )
         return _AnyFormat(native, None, paths, chunk_options).source()
     remote = _remote.configure(listed, *remote_options)
@@ -224,7 +212,7 @@ def _find_source(source: object, chunk_options: _ChunkOptions, *remote_options: 
         lambda stored: Array._make(
             _open_remote_files, remote, _sources.current_folder(), hidden, *stored
         ),
-        functools.partial(_list_keys, listed, remote.handle),
+        functools.partial(_keys.of_native_files, paths, remote.handle),
     )
     return _AnyFormat(native, remote, hidden, chunk_options).source()
 
@@ -243,7 +231,7 @@ class _AnyFormat:
     def source(self) -> _Source:
         return _Source(
             functools.partial(self._call, self._native.open, self._open_chunked),
-            functools.partial(self._call, self._native.list_keys, self._list_chunked),
+            functools.partial(self._call, self._native.list_keys, _keys.of_chunked_files),
             self._warnings,
         )
 
@@ -271,12 +259,6 @@ class _AnyFormat:
         array._recipe = (_open_chunked, *where, self._options, *stored)
         return array
 
-    def _list_chunked(self, files: _chunked_files.ChunkedFiles, _: Stored) -> _KeyEntries:
-        return [
-            (key.encode(errors="surrogatepass"), why.encode() if why else None)
-            for key, why in files.list_keys().items()
-        ]
-
 
 def _open_chunked(
     remote: _remote.Remote | None, folder: bytes, paths: Any, options: _ChunkOptions, *rest: Any
@@ -285,12 +267,6 @@ def _open_chunked(
     stored, paths = Stored(*rest), _sources.paths_from(folder, _sources.reveal_secrets(paths))
     files = _chunked_files.ChunkedFiles(paths, stored.format or b"", remote and remote.handle)
     return files.open(stored, *options)[0]
-
-
-def _list_keys(paths: tuple[bytes, ...], remote: object, stored: Stored) -> _KeyEntries:
-    if not paths:
-        raise InvalidValueError("the list of files is empty: an array needs at least one")
-    return call_interruptibly(_core.list_keys, paths[0], stored.format, remote)
 
 
 def _open_local(paths: bytes | tuple[bytes, ...], stored: Stored) -> Array:
