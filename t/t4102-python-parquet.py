@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import pickle
+import warnings
 
 from lib import arrow, chunked, ragged, tap
 from lib.arrow import COLUMNS, pa, same_values, token_lists
@@ -246,6 +247,38 @@ def _():
         with warned(f"uneven-{at}"):
             stloader.open_all([tap.path(f"uneven-{number}") for number in range(3)])
         tap.equal(list(arrays), ["a"])
+
+
+@tap.test("a folder of several splits is warned of, with a glob for the training files")
+def _():
+    layouts = (
+        "{}-0000{}-of-00002.parquet",
+        "data/{}-0000{}-of-00002-9f.parquet",
+        "{}/000{}.parquet",
+        "en/split={}/day={}/part.parquet",
+        "imdb_{}{}.pq",
+    )
+    for number, layout in enumerate(layouts):
+        folder = tap.path(f"hub[{number}]")
+        for row, (split, part) in enumerate(itertools.product(["train", "test"], range(2))):
+            path = folder / layout.format(split, part)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            pq.write_table(pa.table({"n": [row], "m": [row]}), path)
+        with warned('the splits "test", "train"'):
+            tap.equal(len(stloader.open_all(f"{folder}/")["n"]), 4)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            stloader.open(folder, key="n")
+        with warned():
+            advised = str(caught[0].message).split('"')[-2]
+            same(read(stloader.open(advised, key="n")), [0, 1])
+            stloader.open([folder], key="n")
+            stloader.open(tap.path(f"hub?{number}?/*"), key="n")
+    tap.path("test").mkdir()
+    for name in "train-0", "train-1", "latest-0", "values":
+        as_parquet({"n": [0]}, name=f"test/{name}.parquet")
+    with warned():
+        stloader.open(tap.path("test"))
 
 
 tap.done()

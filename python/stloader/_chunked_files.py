@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
-from stloader import _core, _dtypes, _remote
+from stloader import _core, _dtypes, _remote, _splits
 from stloader._container import Container, Request
 from stloader._hdf5 import Hdf5, is_hdf5
 from stloader._parquet import Parquet, is_parquet
@@ -102,6 +102,7 @@ class ChunkedFiles:
             found = _parquet_files(found) if format_name == b"parquet" else found
             if not found:
                 raise InvalidValueError("the list of files is empty: an array needs at least one")
+            self._warnings = _splits.warnings_for(paths, found)
             make = FORMATS[format_name]
             self._files = list(threads.map(lambda path: make(path, remote), found))
 
@@ -139,9 +140,8 @@ class ChunkedFiles:
                 shard, file.label(key), stored, counts[index % len(counts)]
             )
         first, *others = shards
-        return first.concatenate(tuple(others)) if others else first, list(
-            request.warnings.values()
-        )
+        joined = first.concatenate(tuple(others)) if others else first
+        return joined, [*self._warnings, *request.warnings.values()]
 
 
 def _is_data(path: bytes) -> bool:
