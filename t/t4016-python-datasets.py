@@ -188,4 +188,30 @@ def _():
         stloader.open(ON_DISK.with_transform(lambda batch: batch), key="ids")
 
 
+def noise_images():
+    image = tap.need("PIL.Image")
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 4, 5, 3), np.uint8)
+    return [image.fromarray(picture) for picture in pixels]
+
+
+def check_images(array, dataset):
+    expected = np.stack([np.asarray(row["image"]).transpose(2, 0, 1) for row in dataset])
+    same(array.decode_image().read(), expected)
+
+
+@tap.test("open_all finds an image column by its name, and does not miss its paths")
+def _():
+    dataset = datasets.Dataset.from_dict({"image": noise_images(), "label": [0, 1, 2]})
+    dataset.save_to_disk(tap.path("images"))
+    dataset.to_parquet(tap.path("images.parquet"))
+    for source in dataset, tap.path("images"), tap.path("images.parquet"):
+        with warned():
+            arrays = pickle.loads(pickle.dumps(stloader.open_all(source)))
+        check_images(arrays["image"], dataset)
+        tap.equal(list(arrays), ["image.bytes", "label"])
+        assert "image" in arrays
+        assert arrays["image.bytes"] is arrays.get("image") is arrays.pop("image")
+        assert "image" not in arrays
+
+
 tap.done()

@@ -7,7 +7,17 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from stloader import _arguments, _chunked_files, _core, _datasets, _dtypes, _keys, _remote, _sources
+from stloader import (
+    _arguments,
+    _chunked_files,
+    _core,
+    _datasets,
+    _dtypes,
+    _image_columns,
+    _keys,
+    _remote,
+    _sources,
+)
 from stloader._array import Array
 from stloader._container import refuse_list_of_keys
 from stloader._interruptible import call_interruptibly
@@ -125,23 +135,27 @@ def open_all(
         fill=fill_bytes,
         fill_dtype=fill_dtype,
     )
-    arrays, refusals = {}, []
-    for key in wanted or _keys.of_loadable_types(found.list_keys(stored)):
+    arrays, refusals = {}, {}
+    entries = [] if wanted else found.list_keys(stored)
+    images = _image_columns.find(entries)
+    for key in wanted or _keys.of_loadable_types(entries):
         try:
             arrays[key.decode(errors="surrogatepass")] = found.open(stored._replace(key=key))
         except InvalidValueError as refusal:
             if wanted:
                 raise
-            refusals.append(refusal)
+            refusals[key] = refusal
     if not arrays:
-        raise refusals[0]
+        raise next(iter(refusals.values()))
+    for name in images:  # one that was saved from memory has no path
+        refusals.pop(name + b".path", None)
     if refusals:
         warn(
             f"open_all leaves out {len(refusals)} of the keys; give `keys` if that is meant: "
-            + "; ".join(map(str, refusals[:3]))
+            + "; ".join(map(str, list(refusals.values())[:3]))
         )
     _pass_on_warnings(arrays.values(), found.warnings)
-    return arrays
+    return _image_columns.Columns(arrays) if images else arrays
 
 
 def _refuse_given(source: str, **options: object) -> None:
