@@ -214,4 +214,30 @@ def _():
         assert "image" not in arrays
 
 
+def image_files(name):
+    folder = tap.path(name) / "train" / "cat"
+    folder.mkdir(parents=True)
+    for number, image in enumerate(noise_images()):
+        image.save(folder / f"{number}.png")
+    return tap.path(name)
+
+
+@tap.test("a file that has only the paths of its images is refused, with a way that works")
+def _():
+    dataset = datasets.load_dataset("imagefolder", data_dir=str(image_files("loose")))["train"]
+    parquet, arrow = str(tap.path("paths.parquet")), dataset.cache_files[0]["filename"]
+    dataset.to_parquet(parquet)
+    for path, way in (parquet, "from_parquet"), (arrow, "from_file"):
+        for key in "image", "image.bytes":
+            with refused(ValueError, os.path.basename(path), "only the paths", way):
+                stloader.open(path, key=key)
+        with warned("only the paths"):
+            stloader.open_all(path)
+        check_images(stloader.open(getattr(datasets.Dataset, way)(path), key="image"), dataset)
+    column = [{"bytes": b"x", "path": "x.png"}, None]
+    datasets.Dataset.from_dict({"image": column}).to_parquet(parquet)
+    with refused(ValueError, "row 1", "`fill`"):
+        stloader.open(parquet, key="image")
+
+
 tap.done()

@@ -102,7 +102,7 @@ def open(  # noqa: A001
         *fill_option(fill),
     )
     found = _find_source(source, chunk_options, storage_options, cache_dir, cache_bytes)
-    array = found.open(stored)
+    array = _image_columns.open_key(found.open, stored)
     _pass_on_warnings([array], found.warnings)
     return array
 
@@ -140,7 +140,8 @@ def open_all(
     images = _image_columns.find(entries)
     for key in wanted or _keys.of_loadable_types(entries):
         try:
-            arrays[key.decode(errors="surrogatepass")] = found.open(stored._replace(key=key))
+            array = _image_columns.open_key(found.open, stored._replace(key=key))
+            arrays[key.decode(errors="surrogatepass")] = array
         except InvalidValueError as refusal:
             if wanted:
                 raise
