@@ -240,4 +240,15 @@ def _():
         stloader.open(parquet, key="image")
 
 
+@tap.test("images in a zip file are refused, with a way that works")
+def _():
+    archive = shutil.make_archive(tap.path("packed"), "zip", image_files("unpacked"))
+    dataset = datasets.load_dataset("imagefolder", data_files=archive)["train"]
+    with refused(ValueError, "zip://train/cat/", "archive", "data_dir"):
+        stloader.open(dataset, key="image")
+    shutil.unpack_archive(archive, tap.path("copied"))
+    unpacked = datasets.load_dataset("imagefolder", data_dir=str(tap.path("copied")))["train"]
+    check_images(stloader.open(unpacked, key="image"), dataset)
+
+
 tap.done()

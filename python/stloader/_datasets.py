@@ -9,21 +9,24 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from stloader import _core
+from stloader import _core, _remote
 from stloader._array import Array
 from stloader._choosing import concatenate
 from stloader._files import files
 from stloader._interruptible import call_interruptibly
+from stloader._raw_file import quote
 from stloader._stored import Stored
 from stloader._warn import warn
 from stloader.errors import InvalidTypeError, InvalidValueError
 
 # What datasets may have done to a file's table, without changing the values of a column.
 _HARMLESS_STEPS = {"combine_chunks", "drop", "remove_column", "replace_schema_metadata", "select"}
+_FSSPEC_ADDRESS = re.compile(r"\w+://")  # such as zip://1.jpg::images.zip, or hf://
 
 
 class _InFile(NamedTuple):
@@ -119,7 +122,7 @@ def _open_files_and_bytes(
     has_path = np.isin(rows, list(paths))
     # A file is listed once, in the table's order, however the dataset is shuffled.
     listed, places = np.unique(rows[has_path], return_inverse=True)
-    arrays = [files([paths[row] for row in listed.tolist()])] if len(listed) else []
+    arrays = [_open_paths([paths[row] for row in listed.tolist()])] if len(listed) else []
     if len(listed) and has_path.all():
         return arrays[0] if ids is None else arrays[0][places]
     others = table.take(rows[~has_path])
@@ -132,6 +135,18 @@ def _open_files_and_bytes(
     order = np.empty(len(rows), np.int64)
     order[has_path], order[~has_path] = places, len(listed) + np.arange(len(others))
     return joined[order]
+
+
+def _open_paths(paths: list[str]) -> Array:
+    for path in filter(_FSSPEC_ADDRESS.match, paths):
+        if not _remote.is_address(os.fsencode(path)):
+            # What follows "::" is the archive's address, which may hold a secret.
+            raise InvalidValueError(
+                f"the dataset has only the path {quote(path.partition('::')[0])} of a file, which "
+                "lies in an archive or a store that stloader cannot read: unpack or download the "
+                "files, and give their folder to load_dataset as data_dir"
+            )
+    return files(paths)
 
 
 def _find_key(dataset: Any, stored: Stored) -> str:
