@@ -337,4 +337,20 @@ def _():
         tap.equal(list(stloader.open_all(paths)), ["x"])
 
 
+@tap.test("another library's object is refused, unless it is a list of paths")
+def _():
+    pandas, xarray, zarr, anndata = map(tap.need, ["pandas", "xarray", "zarr", "anndata"])
+    path = written("object.h5")
+    np.savez(tap.path("object.npz"), x=ROWS)
+    labelled = xarray.Dataset({"x": (("row", "column"), ROWS)})
+    with h5py.File(path) as file, np.load(tap.path("object.npz")) as archive:
+        tables = pandas.DataFrame(ROWS), anndata.AnnData(ROWS), labelled, labelled["x"]
+        for source in file, file["x"], archive, zarr.group(), zarr.array(ROWS), *tables:
+            for call in stloader.open, stloader.open_all:
+                with refused(TypeError, type(source).__name__, "pass the file's path"):
+                    call(source)
+    for paths in pandas.Series([path]), pandas.Index([str(path)]), {path: 0}:
+        same(read(stloader.open(paths)), ROWS)
+
+
 tap.done()

@@ -211,6 +211,7 @@ def _find_source(source: object, chunk_options: _ChunkOptions, *remote_options: 
         return _Source(
             functools.partial(_open_dataset, source), lambda _: _datasets.list_keys(source)
         )
+    _sources.refuse_opened_data(source)
     paths = _sources.paths_of(
         source, "source", "a path, a list of paths, a dataset or a NumPy array"
     )

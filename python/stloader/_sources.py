@@ -13,6 +13,21 @@ from stloader.errors import InvalidTypeError, InvalidValueError
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Paths: TypeAlias = "bytes | tuple[bytes, ...]"  # a path or a glob, or a list of paths
 
+_DATA_LIBRARIES = tuple(
+    f"{name}."
+    for name in (
+        "anndata",
+        "h5py",
+        "netCDF4",
+        "numpy.lib",
+        "pandas",
+        "polars",
+        "pyarrow",
+        "xarray",
+        "zarr",
+    )
+)
+
 
 def paths_of(source: object, name: str, wanted: str = "a glob or a list of paths") -> Paths:
     """The argument called `name`, encoded for the C library."""
@@ -28,6 +43,18 @@ def paths_of(source: object, name: str, wanted: str = "a glob or a list of paths
     if isinstance(source, Iterable) and not holds_numbers:
         return tuple(_arguments.path(f"each entry of {name}", path) for path in source)
     raise _arguments.wrong_type(name, wanted, source)
+
+
+def refuse_opened_data(source: object) -> None:
+    """Refuses another library's file or table, whose keys would be taken for paths."""
+    kind = type(source)
+    if not f"{kind.__module__}.".startswith(_DATA_LIBRARIES) or _holds_text(source):
+        return
+    if hasattr(kind, "keys") or hasattr(kind, "shape") or not isinstance(source, Iterable):
+        raise InvalidTypeError(
+            f"source is {kind.__module__.partition('.')[0]}'s {kind.__name__}, but stloader reads "
+            "files itself: pass the file's path instead, after saving data that is only in memory"
+        )
 
 
 def _holds_text(array: Any) -> bool:
