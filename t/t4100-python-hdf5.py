@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """HDF5, NetCDF-4 and AnnData files must read as h5py, xarray and anndata read them."""
 
+import itertools
 import os
 import pickle
 import shutil
@@ -38,6 +39,8 @@ def check_random_files(device, plugins):
         values = chunked.random_values(rng, shape)
         options = {"chunks": chunks, **random_filters(rng, plugins)} if rng.random() < 0.9 else {}
         file_options = pick(rng, [{}, {"libver": "latest"}, {"userblock_size": 1024}])
+        if options and rng.random() < 0.5:  # which gives the file another kind of index
+            options["maxshape"] = [pick(rng, [None, length, 3 * length]) for length in shape]
         if values.dtype.kind in "iuf":
             options["fillvalue"] = 7
         with h5py.File(tap.path("random.h5"), "w", **file_options) as file:
@@ -161,6 +164,26 @@ def _():
         same(read(strict[20:]), np.full(10, 3, "i2"))
         with refused(ValueError, "holes.h5", "chunk", "absent"):
             read(strict)
+
+
+@tap.test("each kind of chunk index gives the right rows, whichever axes may grow")
+def _():
+    rows = np.arange(20 * 12 * 6).reshape(20, 12, 6)
+    for libver in "earliest", "latest":
+        for limits in itertools.product([20, 50, None], [12, 30, None], [6, None]):
+            options = {"chunks": (8, 4, 3), "maxshape": limits, "file_options": {"libver": libver}}
+            path = written("growing.h5", rows, **options)
+            same(read(stloader.open(path, missing="raise")), rows)
+
+
+@tap.test("a file that this process is still writing gives what has been written")
+def _():
+    for options in {}, {"chunks": (30, 8)}:
+        with h5py.File(tap.path("open.h5"), "w") as file:
+            data = file.create_dataset("x", data=0 * ROWS, **options)
+            file.flush()
+            data[:20], data[20:] = ROWS[:20], ROWS[20:]
+            same(read(stloader.open(tap.path("open.h5"))), ROWS)
 
 
 @tap.test("a corrupt chunk, a wrong checksum and another size name the file and the chunk")

@@ -83,6 +83,10 @@ class Hdf5(Hierarchy):
             raise RareEncodingError("a number type that NumPy lacks")
         if settings.get_layout() not in (h5py.h5d.CONTIGUOUS, h5py.h5d.CHUNKED) or node.external:
             raise RareEncodingError("a compact, virtual or external layout")
+        # HDF5 lists wrong places for such chunks, in files of its newer format.
+        if node.maxshape.count(None) == 1 and node.maxshape[0] is not None:
+            raise RareEncodingError("one unlimited axis that is not the first")
+        node.file.flush()  # in case this process is still writing it
         # An external link leads to another file.
         is_here = self._file.is_remote or os.fsencode(node.file.filename) == self._file.path
         path = self._file.path if is_here else os.fsencode(node.file.filename)
@@ -153,7 +157,7 @@ class Hdf5(Hierarchy):
         def read(box: Any) -> Any:
             with self.opened() as root:
                 corner = tuple(part.start for part in box)
-                if checks_presence and not root[key].id.get_chunk_info_by_coord(corner).size:
+                if checks_presence and not _has_chunk(root[key], corner):
                     raise refuse_absent(self.label(key), box)
                 return root[key][box]
 
@@ -168,6 +172,15 @@ class Hdf5(Hierarchy):
                 f"{self.label(key)} has the HDF5 filter {code}, which h5py lacks: most filters "
                 "come with `pip install hdf5plugin`"
             )
+
+
+def _has_chunk(node: Any, corner: tuple[int, ...]) -> bool:
+    """It reads the chunk, since HDF5's calls that only describe one may pick another."""
+    try:
+        node.id.read_direct_chunk(corner)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _list_filters(node: Any) -> list[tuple[int, int, tuple[int, ...], bytes]]:
