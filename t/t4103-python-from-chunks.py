@@ -118,8 +118,12 @@ def has_decoding_threads():
     return True
 
 
-@tap.test("a loader can be collected on one of its own threads")
-def _():
+def closing(loader):
+    with loader:
+        yield from loader
+
+
+def check_collected_on_own_thread(wrap):
     dropped, collected = threading.Event(), threading.Event()
 
     def read_chunk(k):
@@ -129,7 +133,7 @@ def _():
         return ROWS[10 * k : 10 * k + 10]
 
     gc.disable()
-    cycle = [loader_on("cpu", tens(read_chunk), 10, io="pread", prefetch=20)]
+    cycle = [wrap(loader_on("cpu", tens(read_chunk), 10, io="pread", prefetch=20))]
     cycle.append(cycle)
     next(iter(cycle[0]))
     del cycle
@@ -140,6 +144,12 @@ def _():
     while has_decoding_threads():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+@tap.test("a loader can be collected, or closed by a collected generator, on its own thread")
+def _():
+    check_collected_on_own_thread(lambda loader: loader)
+    check_collected_on_own_thread(closing)
 
 
 SLOW = """
@@ -168,7 +178,8 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 print(sum(int(next(batches)[0]) for _ in range(5)))
 """
-    tap.equal(support.run_python(SLOW + forks, 0.05).stdout.split(), ["110", "15"])
+    for program in SLOW, SLOW.replace('"int64"', '"int64", threads=1'):
+        tap.equal(support.run_python(program + forks, 0.05).stdout.split(), ["110", "15"])
 
 
 @tap.test("Ctrl-C ends the program while a read hangs")

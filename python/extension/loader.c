@@ -79,9 +79,21 @@ static void shut_down(struct loader_object *self)
     lease_collect();
 }
 
+static int close_on_main_thread(void *self)
+{
+    shut_down(self);
+    Py_DECREF((PyObject *)self);
+    return 0;
+}
+
+/* The garbage collector may run on one of this loader's own threads, which cannot wait for itself.
+ * So the main thread closes it then. If Python's queue of such calls is full, it stays open. */
 static PyObject *loader_close(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    shut_down((struct loader_object *)self);
+    if (is_reading_chunk())
+        Py_AddPendingCall(close_on_main_thread, Py_NewRef(self));
+    else
+        shut_down((struct loader_object *)self);
     return Py_NewRef(Py_None);
 }
 
@@ -95,8 +107,7 @@ static int dealloc_on_main_thread(void *self)
 
 static void loader_dealloc(PyObject *self)
 {
-    /* The garbage collector may run on one of this loader's own threads, which cannot wait for
-     * itself. If Python's queue of such calls is full, the loader is left as it is. */
+    /* As in loader_close. */
     if (((struct loader_object *)self)->loader && is_reading_chunk()) {
         Py_AddPendingCall(dealloc_on_main_thread, self);
         return;

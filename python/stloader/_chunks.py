@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import math
+import os
 import sys
 import threading
 import time
@@ -75,10 +75,11 @@ def _describe_function(
     threads: int | None,
 ) -> _core.Array:
     """Pickles name this function."""
-    turn = contextlib.nullcontext() if threads is None else threading.Semaphore(threads)
+    # One for each process, since a forked child lacks the threads that held its parent's.
+    turns: dict[int, threading.Semaphore] = {}
 
     def read_checked(chunk: int) -> NDArray[Any]:
-        with turn:
+        with turns.setdefault(os.getpid(), threading.Semaphore(threads or sys.maxsize)):
             rows = read(chunk)
         return _check_rows(rows, chunk, (int(counts[chunk]), *row_shape), dtype)
 
