@@ -174,4 +174,29 @@ def _():
     tap.equal(list(pairs), [])
 
 
+@test_on_devices("large batches, which a GPU sorts by address, keep their order under any view")
+def _(device):
+    rng = np.random.default_rng(0)
+    data = rng.integers(-999, 999, (150_000, 4, 6), np.int16)
+    a = stloader.open(
+        [
+            support.saved("little.npy", data[:70_000]),
+            support.saved("big.npy", data[70_000:].astype(">i2")),
+        ]
+    )
+    means = np.float32([1, 2, 3, 4])
+    batches = [rng.integers(len(data), size=size) for size in (9000, 40_001, 20_000)]
+    options = {"batch_sampler": batches, "gpu_memory": "2MiB", "io": "resident"}
+    for view, expected in [
+        (a[:, 1:, ::2], data[:, 1:, ::2]),
+        (a.transpose(0, 2, 1).astype("int64"), data.transpose(0, 2, 1).astype("int64")),
+        (a.normalize(means, 2, axis=1), (data - means[:, None]) / 2),
+        (stloader.concatenate([a[1::2], a[:-1]]), np.concatenate([data[1::2], data[:-1]])),
+    ]:
+        with loader_on(device, view, **options) as loader:
+            for ids, batch in zip(2 * batches, [*loader, *loader], strict=True):
+                same(support.to_host(batch), expected[ids])
+            assert device == "cpu" or "sorts large batches" in loader.explain()
+
+
 tap.done()

@@ -85,7 +85,7 @@ def _():
     for name in "_SUCCESS", "1.parquet", "2.parquet":
         body = tap.path("s3/a.parquet").read_bytes() if "." in name else b""
         client.put_object(Bucket="data", Key=f"table/{name}", Body=body)
-    for name in "table", "table/", "table/*.parquet":
+    for name in "table", "table/", "table/*.parquet", "table/{1..2}.parquet":
         same(read(stloader.open(f"s3://data/{name}", **options)), np.concatenate([ROWS, ROWS]))
 
 

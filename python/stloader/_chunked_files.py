@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
@@ -26,6 +27,7 @@ FORMATS: dict[bytes, Callable[[bytes, object], Container]] = {
 }
 
 _MOST_THREADS = 16
+_RANGE = re.compile(rb"\{\d+\.\.\d+\}")
 
 
 def named_format(paths: bytes | tuple[bytes, ...], given: bytes | None) -> bytes | None:
@@ -51,7 +53,7 @@ def detect(paths: bytes | tuple[bytes, ...], remote: object) -> bytes | None:
 def match(paths: bytes | tuple[bytes, ...], remote: object) -> list[bytes]:
     if isinstance(paths, tuple):
         return list(paths)
-    if paths[:5].lower() != b"s3://" or glob.has_magic(paths):
+    if paths[:5].lower() != b"s3://" or glob.has_magic(paths) or _RANGE.search(paths):
         return _core.find_files(paths, remote)
     if not paths.endswith(b"/"):  # it may still be a folder
         with contextlib.suppress(FileNotFoundError):

@@ -137,7 +137,7 @@ def _list_leaves(field: Any, names: tuple[str, ...]) -> Iterator[tuple[str, ...]
     kind = getattr(field.type, "storage_type", field.type)
     if not kind.num_fields:
         yield names
-    for child in map(kind.field, range(kind.num_fields)) if kind.num_fields else ():
+    for child in map(kind.field, range(kind.num_fields)):
         yield from _list_leaves(child, (*names, child.name) if pa.types.is_struct(kind) else names)
 
 
