@@ -327,6 +327,9 @@ def _():
     ]:
         with refused(ValueError, *words):
             stloader.open(tar_of("bad.tar", members), key=key)
+    for bad in ("0.cls", b"cat"), ("0.npy", b"text"):
+        with warned(bad[0]):
+            tap.equal(list(stloader.open_all(tar_of("bad.tar", [("0.jpg", b"a"), bad]))), ["jpg"])
     apart = tar_of("bad.tar", [("0.jpg", b"a"), ("1.jpg", b"b"), ("1.cls", b"1"), ("0.cls", b"0")])
     with refused(ValueError, "lie apart", "--sort=name"):
         stloader.open_all(apart, fill=0)

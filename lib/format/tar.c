@@ -358,11 +358,26 @@ static int describe_column(struct walk *walk, struct column *column, stl_error *
     return make_source(walk, tensor, err);
 }
 
+/* A bad member is forgotten too. It would hide its key from a list of the keys, and is reported
+ * once that key's rows are opened. */
+static void drop_rows(struct column *column)
+{
+    struct stl_tensor *tensor = &column->tensor;
+    column->rows = tensor->places.rows = tensor->places.batch_count = 0;
+    if (tensor->refusal.kind != STL_ERROR_VALUE)
+        return;
+    tensor->refusal = (stl_error){0};
+    if (column->content == LABELS)
+        add_label(column, 0, &tensor->refusal); /* so that the empty list exists */
+    else if (!column->has_model)
+        column->content = BYTES;
+}
+
 static int emit_column(struct walk *walk, struct column *column, stl_error *err)
 {
     struct stl_tensor *tensor = &column->tensor;
     if (wants_no_rows(walk))
-        column->rows = tensor->places.rows = tensor->places.batch_count = 0;
+        drop_rows(column);
     if (!tensor->refusal.code)
         describe_column(walk, column, &tensor->refusal);
     const struct stl_label label = stl_label_tensor(walk->scan->input.file->name, column->key);
