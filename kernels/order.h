@@ -6,7 +6,7 @@
 
 #include "random.h"
 
-/* One epoch of the file order, the exact shuffle or the block shuffle. */
+/* One epoch of the file order, the exact shuffle or the block shuffle without cuts. */
 struct stl_kernel_order {
     uint64_t shuffle; /* stl_shuffle */
     uint64_t rows;

@@ -33,21 +33,24 @@ static void test_golden_values(void)
         struct stl_recipe recipe;
         uint64_t epoch, lanes, ids[6];
     } cases[] = {
-        {{STL_SHUFFLE_FULL, 10, UINT64_C(0), 0, 0, NULL, NULL}, 0, 1, {1, 5, 6, 0, 4, 7}},
-        {{STL_SHUFFLE_FULL, 60000, UINT64_C(42), 0, 0, NULL, NULL},
+        {{STL_SHUFFLE_FULL, 10, UINT64_C(0), 0, 0, NULL, NULL, false}, 0, 1, {1, 5, 6, 0, 4, 7}},
+        {{STL_SHUFFLE_FULL, 60000, UINT64_C(42), 0, 0, NULL, NULL, false},
          3,
          1,
          {29429, 7533, 14558, 31844, 35680, 52811}},
-        {{STL_SHUFFLE_FULL, 1281167, UINT64_C(1), 0, 0, NULL, NULL},
+        {{STL_SHUFFLE_FULL, 1281167, UINT64_C(1), 0, 0, NULL, NULL, false},
          1,
          1,
          {365720, 5435, 713042, 985127, 950478, 148034}},
-        {{STL_SHUFFLE_FULL, 9000000000, UINT64_C(18446744073709551615), 0, 0, NULL, NULL},
+        {{STL_SHUFFLE_FULL, 9000000000, UINT64_C(18446744073709551615), 0, 0, NULL, NULL, false},
          7,
          1,
          {3679120447, 619108193, 767512395, 4838158720, 6762074830, 4485178169}},
-        {{STL_SHUFFLE_BLOCK, 1001, 0, 8, 100, NULL, NULL}, 0, 1, {85, 691, 695, 539, 80, 665}},
-        {{STL_SHUFFLE_BLOCK, 100000, 9, 64, 4096, NULL, NULL},
+        {{STL_SHUFFLE_BLOCK, 1001, 0, 8, 100, NULL, NULL, false},
+         0,
+         1,
+         {85, 691, 695, 539, 80, 665}},
+        {{STL_SHUFFLE_BLOCK, 100000, 9, 64, 4096, NULL, NULL, false},
          2,
          3,
          {99871, 61175, 57445, 78574, 24377, 30967}},
@@ -114,7 +117,8 @@ static void test_blocks(void)
                                           1 + random_below(&state, rows < 40 ? rows : 40),
                                           1 + random_below(&state, 100),
                                           NULL,
-                                          NULL};
+                                          NULL,
+                                          false};
         struct stl_order order;
         init_order(&order, &recipe, 3, 1 + random_below(&state, 9));
         stl_order_ids(&order, (struct stl_positions){0, 1, rows}, ids);
@@ -229,7 +233,8 @@ static void test_block_fairness(void)
     for (uint64_t epoch = 0; epoch < 20000; epoch++) {
         struct stl_order order;
         uint64_t id;
-        init_order(&order, &(struct stl_recipe){STL_SHUFFLE_BLOCK, ROWS, 0, 16, 128, NULL, NULL},
+        init_order(&order,
+                   &(struct stl_recipe){STL_SHUFFLE_BLOCK, ROWS, 0, 16, 128, NULL, NULL, false},
                    epoch, 2);
         stl_order_ids(&order, (struct stl_positions){700, 1, 1}, &id);
         counts[id]++;

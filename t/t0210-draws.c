@@ -41,7 +41,8 @@ static void draw_mixture(struct mixture *mixture, uint64_t *random, stl_shuffle 
                                           1 + random_below(random, 40),
                                           1 + random_below(random, 900),
                                           mixture->draws,
-                                          NULL};
+                                          NULL,
+                                          false};
 }
 
 static size_t source_of(const struct mixture *mixture, uint64_t id)
@@ -173,7 +174,7 @@ static void test_lanes_read_their_share(uint64_t lanes, double most_listed, doub
     TAP_MUST(stl_draws_from_mixture(&draws, rows, weights, SOURCES, ROWS, &err), &err);
     struct stl_order order;
     stl_order_init(&order,
-                   &(struct stl_recipe){STL_SHUFFLE_BLOCK, ROWS, 5, 512, 16384, draws, NULL},
+                   &(struct stl_recipe){STL_SHUFFLE_BLOCK, ROWS, 5, 512, 16384, draws, NULL, false},
                    (struct stl_cursor){0, 0, lanes, 1024});
     uint64_t *ids = must_allocate(ROWS * sizeof *ids);
     stl_order_ids(&order, (struct stl_positions){0, 1, ROWS}, ids);

@@ -58,7 +58,20 @@ def _(device):
         check_decoded_once(reads, 0 if counts is ALIGNED and view == slice(None) else WINDOWS)
 
 
-@tap.test("so it does on several ranks, for a random split, and for ragged rows")
+@test_on_devices("rows that the GPU fetches ahead, or copies, follow the blocks of uneven chunks")
+def _(device):
+    array, _ = counted(UNEVEN)
+    rows = rows_of(0, len(array))
+    for gpu_memory in "2MiB", "128MiB":
+        options = BLOCKS | {"memory": "128MiB", "io": "resident", "gpu_memory": gpu_memory}
+        with loader_on(device, array, 64, with_index=True, **options) as loader:
+            for _ in range(3):
+                check_epoch(loader, rows)
+            words = "batches ahead" if gpu_memory == "2MiB" else "copied to the GPU"
+            assert device == "cpu" or words in loader.explain(), loader.explain()
+
+
+@tap.test("each chunk is also decoded once on several ranks, for a random split, and for ragged rows")
 def _():
     array, reads = counted(UNEVEN)
     seen = []

@@ -98,6 +98,7 @@ def corpus_files(*patterns):
 @test_on_devices("real HDF5, NetCDF and AnnData files read as in h5py, xarray and SciPy")
 def _(device):
     h5py, xarray, sparse = tap.need("h5py"), tap.need("xarray"), tap.need("scipy.sparse")
+    tap.need("netCDF4")  # through which xarray reads
     for path in filter(h5py.is_hdf5, corpus_files("*/*.hdf5", "*/*.nc", "*/*.h5ad")):
         with h5py.File(path) as file:
             for key, array in stloader.open_all(path, unpack=False).items():

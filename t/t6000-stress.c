@@ -505,8 +505,12 @@ int main(void)
         right += run_seed(seed, &consumers[seed / GOALS % 2 ? first : last]);
     tap_equal(right, runs, "%" PRIu64 " runs from seed %" PRIu64 " are right: %" PRIu64 " batches",
               runs, first_seed, batches_taken);
-    if (runs >= DEFAULT_RUNS)
+    if (runs >= DEFAULT_RUNS) {
         check_coverage(first, last);
+        tap_ok(run_seed(54, &consumers[last]),
+               "a sparse matrix in chunks, in nearly the least budget");
+        tap_ok(run_seed(471, &consumers[last]), "a look-ahead on blocks of uneven chunks");
+    }
 
     for (stl_device_kind device = first; device <= last; device++)
         consumer_close(&consumers[device]);

@@ -4,9 +4,9 @@
  * order; gather/row_sort.h says why. Each batch is then a plain copy out of the window. While
  * batches come from one window, the other is fetched.
  *
- * The GPU also computes the shuffle, so the CPU does no work for a row. Only with draws or a
- * selection does the CPU list the rows. If the track has a copy on the GPU, there is nothing to
- * fetch, and a window holds only the rows' addresses. */
+ * The GPU also computes the shuffle, so the CPU does no work for a row. Only with draws, a
+ * selection or uneven blocks does the CPU list the rows. If the track has a copy on the GPU, there
+ * is nothing to fetch, and a window holds only the rows' addresses. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -69,9 +69,11 @@ bool stl_look_ahead_can_serve(const struct stl_cache_setting *setting)
            stl_schedule_rows_left(setting->schedule, 0) >= setting->schedule->batch_size;
 }
 
+/* The kernel knows only permutations of all rows, and blocks of one length. */
 static bool cpu_lists_rows(const struct stl_cache_setting *setting)
 {
-    return setting->track->selection || !stl_recipe_is_permutation(&setting->schedule->recipe);
+    const struct stl_recipe *recipe = &setting->schedule->recipe;
+    return setting->track->selection || !stl_recipe_is_permutation(recipe) || recipe->may_have_cuts;
 }
 
 /* Room for the run table on the GPU. It takes less than the bookkeeping of the same runs on the

@@ -71,8 +71,11 @@ static uint64_t bytes_of(const struct plan *plan)
 static struct plan plan_job(const struct stl_jobs *jobs, const struct stl_chunk_entry *first)
 {
     struct plan plan = {.chunks = first->file->chunks};
-    const uint64_t most_bytes = stl_min(plan.chunks->is_remote ? REMOTE_JOB_BYTES : STL_JOB_BYTES,
-                                        jobs->sizes.active_bytes / jobs->sizes.threads / 4);
+    /* A nested job waits for this one, so this one must fit beside it. */
+    const uint64_t room = stl_sub_capped(jobs->sizes.pool_bytes, jobs->bytes[1]);
+    const uint64_t most_bytes =
+        stl_min(plan.chunks->is_remote ? REMOTE_JOB_BYTES : STL_JOB_BYTES,
+                stl_min(jobs->sizes.active_bytes / jobs->sizes.threads / 4, room / 2));
     const uint64_t most_chunks = plan.chunks->file_count ? MOST_JOB_CHUNKS : 1;
     uint64_t bytes = 0;
     for (const struct stl_chunk_entry *entry = first;

@@ -194,6 +194,7 @@ static int64_t fit_blocks(struct stl_config *config, const struct leader *leader
         const uint64_t rows = mean_rows(config->cuts);
         recipe->block_rows = stl_max(recipe->block_rows, rows / 2);
         recipe->cuts = config->cuts;
+        recipe->may_have_cuts = true;
         return stl_cuts_finish(config->cuts, err) < 0 ? -ENOMEM : (int64_t)rows;
     }
     if (rc > 0) {

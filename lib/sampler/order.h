@@ -20,6 +20,7 @@ struct stl_recipe {
     const stl_draws *draws; /* NULL if each epoch is a permutation of all rows */
     /* Where the block shuffle's blocks may end; NULL if they have one length. */
     struct stl_cuts *cuts;
+    bool may_have_cuts; /* a loaded state may drop `cuts` or bring them back, but leaves this */
 };
 
 /* The cuts of all rows, or of a mixture's source; or NULL. */

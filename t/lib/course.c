@@ -50,7 +50,8 @@ void course_start(struct course *course, stl_loader *loader, const stl_loader_op
                             member(state, "block_rows"),
                             member(state, "window_rows"),
                             options->draws,
-                            loader->config.cuts ? copy_cuts(loader->config.cuts) : NULL};
+                            loader->config.cuts ? copy_cuts(loader->config.cuts) : NULL,
+                            loader->config.cuts != NULL};
     enter_epoch(course, 0);
 }
 
