@@ -4,7 +4,7 @@ from ..results import Case
 from . import autoencoder, dlrm, gpt, graph, resnet, weather
 
 CASES = [
-    Case("job-resnet", 80, resnet.run),
+    Case("job-resnet", 100, resnet.run),
     Case("job-gpt", 50, gpt.run),
     Case("job-autoencoder", 70, autoencoder.run),
     Case("job-graph", 90, graph.run),

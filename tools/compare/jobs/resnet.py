@@ -86,10 +86,11 @@ def run(arena: Arena) -> None:
         require(images.flatten(1).any(1).all(), "an image is black")
         require(labels.min() >= 0 and labels.max() < CLASSES, "a label is no class")
 
-    def ours() -> Timing:
+    def ours(decoder: str, laps: int) -> Timing:
         folder = stloader.image_folder(root)
-        images = folder.data.decode_image().random_resized_crop(SIDE).random_flip()
-        return feeds.Ours(machine, [images, folder.labels], batch_size).time(job.time)
+        images = folder.data.decode_image(decoder=decoder).random_resized_crop(SIDE).random_flip()
+        feed = feeds.Ours(machine, [images, folder.labels], batch_size)
+        return feed.time(lambda batches: job.time(batches, laps=laps))
 
     def dataloader() -> Timing:
         feeds.prepare_to_fork()
@@ -108,7 +109,7 @@ def run(arena: Arena) -> None:
     labels = torch.randint(CLASSES, (batch_size,))
     job.add_on_device([[noise.to(machine.device), labels.to(machine.device)]])
     job.add_link()
-    job.add(OURS, OURS, ours)
+    job.add(OURS, OURS, job.tuned, "decoder: {}", ours, ("auto",), ("cpu",))
     job.add("torchvision's DataLoader", "alternative", dataloader)
     name = "torchvision's decoder on the GPU"
     job.add(name, "alternative", job.tuned, "{} threads", on_device, (1,), (2,))
