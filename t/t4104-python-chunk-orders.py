@@ -71,7 +71,7 @@ def _(device):
             assert device == "cpu" or words in loader.explain(), loader.explain()
 
 
-@tap.test("each chunk is also decoded once on several ranks, for a random split, and for ragged rows")
+@tap.test("each chunk is decoded once on several ranks, for a random split and for ragged rows")
 def _():
     array, reads = counted(UNEVEN)
     seen = []
