@@ -257,6 +257,7 @@ def _():
     with warned('"g"'):
         arrays = stloader.open_all([f"{server.url}/part-{number}" for number in range(20)])
     same(arrays["a"].read(), np.arange(20))
+    same(stloader.open(server.url + "/part-{8..11}", key="a").read(), np.arange(8, 12))
 
 
 tap.done()

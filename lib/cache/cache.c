@@ -93,26 +93,37 @@ bool stl_cache_byte_order(const struct stl_cache_setting *setting, uint64_t *mar
     return true;
 }
 
-int stl_cache_allocate_on_gpu(struct stl_cache *cache, void **out, uint64_t bytes, stl_error *err)
+int stl_allocate_gpu_memory(struct stl_device *device, void **out, uint64_t bytes, bool is_required,
+                            stl_error *err)
 {
-    struct stl_device *device = cache->setting.device;
     stl_error failure;
-    int rc = device->ops->allocate(device, out, bytes, &failure);
-    if (rc == 0) {
-        cache->gpu_bytes += bytes;
-        /* The gather loads whole aligned words, so it also reads a few bytes beside a row. */
-        void *stream = cache->setting.stream;
-        rc = device->ops->zero(device, *out, bytes, stream, err);
-        return rc < 0 ? rc : device->ops->stream_finish(device, stream, err);
-    }
+    const int rc = device->ops->allocate(device, out, bytes, &failure);
+    if (rc == 0)
+        return 0;
     *out = NULL;
     if (rc != -ENOMEM)
         return stl_fail_again(err, &failure);
-    if (cache->setting.gpu_memory_is_required)
-        return stl_fail(err, STL_ERROR_DEVICE, ENOMEM, "%.200s: lower `gpu_memory`",
-                        failure.message);
-    cache->memory_was_refused = true;
-    return 0;
+    if (!is_required)
+        return 0;
+    return stl_fail(err, STL_ERROR_DEVICE, ENOMEM, "%.200s: lower `gpu_memory`", failure.message);
+}
+
+int stl_cache_allocate_on_gpu(struct stl_cache *cache, void **out, uint64_t bytes, stl_error *err)
+{
+    struct stl_device *device = cache->setting.device;
+    int rc =
+        stl_allocate_gpu_memory(device, out, bytes, cache->setting.gpu_memory_is_required, err);
+    if (rc < 0)
+        return rc;
+    if (!*out) {
+        cache->memory_was_refused = true;
+        return 0;
+    }
+    cache->gpu_bytes += bytes;
+    /* The gather loads whole aligned words, so it also reads a few bytes beside a row. */
+    void *stream = cache->setting.stream;
+    rc = device->ops->zero(device, *out, bytes, stream, err);
+    return rc < 0 ? rc : device->ops->stream_finish(device, stream, err);
 }
 
 void stl_cache_reset_nothing(struct stl_cache *cache, struct stl_cursor start)

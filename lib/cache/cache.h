@@ -247,6 +247,11 @@ struct stl_run stl_cache_find_run(const struct stl_run_table *table, uint64_t un
 /* Whether all shards have one byte order. If so, `*mark` is what addresses carry for it. */
 bool stl_cache_byte_order(const struct stl_cache_setting *setting, uint64_t *mark);
 
+/* Takes some of `gpu_memory`. If the GPU is full, that is an error only if `is_required`, and
+ * otherwise `*out` becomes NULL. */
+int stl_allocate_gpu_memory(struct stl_device *device, void **out, uint64_t bytes, bool is_required,
+                            stl_error *err);
+
 /* Allocates GPU memory, and counts it. If the GPU is full and the caller did not ask for GPU
  * memory, this is no error: `*out` is then NULL, and the cache does without. */
 int stl_cache_allocate_on_gpu(struct stl_cache *cache, void **out, uint64_t bytes, stl_error *err);

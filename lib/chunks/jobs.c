@@ -71,7 +71,7 @@ static uint64_t bytes_of(const struct plan *plan)
 static struct plan plan_job(const struct stl_jobs *jobs, const struct stl_chunk_entry *first)
 {
     struct plan plan = {.chunks = first->file->chunks};
-    /* A nested job waits for this one, so this one must fit beside it. */
+    /* A sparse matrix's job keeps its memory while it waits for this one, so both must fit. */
     const uint64_t room = stl_sub_capped(jobs->sizes.pool_bytes, jobs->bytes[1]);
     const uint64_t most_bytes =
         stl_min(plan.chunks->is_remote ? REMOTE_JOB_BYTES : STL_JOB_BYTES,

@@ -358,8 +358,8 @@ static int describe_column(struct walk *walk, struct column *column, stl_error *
     return make_source(walk, tensor, err);
 }
 
-/* A bad member is forgotten too. It would hide its key from a list of the keys, and is reported
- * once that key's rows are opened. */
+/* Empties a column, and forgets a bad member's refusal. A list of the keys then still has this key,
+ * and opening its rows reports the member. */
 static void drop_rows(struct column *column)
 {
     struct stl_tensor *tensor = &column->tensor;

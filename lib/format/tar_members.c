@@ -82,7 +82,8 @@ static int fail_cut_short(const struct stl_tar *tar, uint64_t header_offset, stl
  * KiB by default, or else usually a power of two. A download that stopped leaves far more zeros. */
 static int warn_of_many_zeros(struct stl_tar *tar, uint64_t zeros_start, stl_error *err)
 {
-    const uint64_t record = stl_max(10 * STL_KIB, tar->next & -tar->next);
+    const uint64_t largest_power_of_two = tar->next & -tar->next; /* that divides the size */
+    const uint64_t record = stl_max(10 * STL_KIB, largest_power_of_two);
     if (tar->next - zeros_start <= record + 2 * (uint64_t)STL_TAR_BLOCK_BYTES)
         return 0;
     return stl_warn(tar->warnings, err,

@@ -16,7 +16,7 @@ struct stl_image_header {
     uint32_t orientation;   /* EXIF's, from 1 to 8 */
     bool suits_nvjpeg;      /* a JPEG of the usual kind, which all of nvJPEG's decoders take */
     enum stl_chroma chroma; /* of such a JPEG */
-    uint32_t index_bits;    /* 1, 2, 4 or 8 for a PNG that has so many in each pixel, or else 0 */
+    uint32_t index_bits;    /* per pixel, in a palette or grey PNG of up to 8 bits; else 0 */
 };
 
 /* Also refuses an image that is too large, and a JPEG that is cut short. */

@@ -25,9 +25,9 @@
 /* The ring holds a typical batch of spanned rows, or else this much of it. */
 #define LEAST_SPAN_RING_BYTES STL_MIB
 
-/* Images pass through two pinned buffers on their way to a GPU. Together these have at least the
- * first size. They grow to hold two batches of 256 photographs, which is the second. If nothing is
- * decoded, they hold only the kernels' jobs, and grow to the third. */
+/* Images pass through two pinned buffers on their way to a GPU. These are the sizes of both
+ * together. MOST_IMAGE_BYTES holds two batches of 256 photographs. If nothing is decoded, the
+ * buffers hold only the kernels' jobs, and MOST_IMAGE_JOB_BYTES applies. */
 #define LEAST_IMAGE_BYTES (128 * STL_KIB)
 #define MOST_IMAGE_BYTES (256 * STL_MIB)
 #define MOST_IMAGE_JOB_BYTES (2 * STL_MIB)

@@ -14,7 +14,7 @@
 /* A training loop holds its last batch while it asks for the next. */
 #define STL_HELD_BATCHES 2
 
-/* A smaller part gains less from a sort by address than the sort takes. */
+/* A part with fewer rows in host memory is not sorted by address: a sort adds two launches. */
 #define STL_LEAST_SORTED_ROWS 8192
 
 /* The facts that the division goes by. */

@@ -16,7 +16,7 @@
 #define WINDOW_FRACTION 32
 #define LEAST_WINDOW_BYTES (64 * STL_MIB)
 
-/* The ring holds the lists of no longer part. */
+/* A part has at most this many rows, even in the largest ring. */
 #define MOST_SORTED_ROWS (UINT64_C(1) << 20)
 
 /* Beside a copy on the GPU, a window holds only addresses. */
@@ -31,6 +31,12 @@ struct room {
 static bool is_asked_for(const struct stl_demand *demand)
 {
     return demand->config->options.gpu_memory != 0;
+}
+
+/* How much of some data is worth sorting at once. */
+static uint64_t window_bytes(uint64_t data_bytes)
+{
+    return stl_max(data_bytes / WINDOW_FRACTION, LEAST_WINDOW_BYTES);
 }
 
 static uint64_t epoch_rows(const struct stl_demand *demand)
@@ -123,9 +129,8 @@ static void choose_look_aheads(struct stl_share *shares, const struct stl_demand
         data_bytes >= LARGE_DATA_BYTES && config->options.batch_size >= LARGE_BATCH_ROWS;
     if (!row_bytes || !gpu_row_bytes || !(gains || is_asked_for(demand)))
         return;
-    const uint64_t rows =
-        stl_min(stl_max(data_bytes / WINDOW_FRACTION, LEAST_WINDOW_BYTES) / row_bytes,
-                stl_sub_capped(room->gpu_bytes, fixed_bytes) / gpu_row_bytes);
+    const uint64_t rows = stl_min(window_bytes(data_bytes) / row_bytes,
+                                  stl_sub_capped(room->gpu_bytes, fixed_bytes) / gpu_row_bytes);
     for (size_t i = 0; i < config->track_count; i++)
         if (gains_from_look_ahead(&shares[i]))
             give_look_ahead(&shares[i], demand, rows, room->gpu_bytes, room);
@@ -164,9 +169,8 @@ static void choose_sorts(struct stl_budget *budget, const struct stl_demand *dem
         if (bytes < LARGE_DATA_BYTES && !is_asked_for(demand))
             continue;
         share->sorted_bytes = bytes;
-        const uint64_t window_bytes = stl_max(bytes / WINDOW_FRACTION, LEAST_WINDOW_BYTES);
-        budget->sort_rows =
-            stl_clamp(window_bytes / stl_max(track->piece_bytes, 1), budget->sort_rows, most_rows);
+        budget->sort_rows = stl_clamp(window_bytes(bytes) / stl_max(track->piece_bytes, 1),
+                                      budget->sort_rows, most_rows);
     }
     if (budget->sort_rows)
         room->gpu_bytes -= STL_STREAMS * stl_sort_stream_bytes(budget->sort_rows);

@@ -177,25 +177,6 @@ static int compile_programs(struct stl_resources *resources, const struct stl_co
     return rc;
 }
 
-/* Without this memory the loader is only slower, so a refusal fails only a caller who gave a size.
- */
-static int allocate_sort_memory(struct stl_resources *resources, const struct stl_config *config,
-                                stl_error *err)
-{
-    struct stl_device *device = resources->device;
-    const uint64_t bytes = STL_STREAMS * stl_sort_stream_bytes(resources->budget.sort_rows);
-    stl_error failure;
-    const int rc = device->ops->allocate(device, (void **)&resources->sort_memory, bytes, &failure);
-    if (rc == 0)
-        return 0;
-    resources->sort_memory = NULL;
-    if (rc != -ENOMEM)
-        return stl_fail_again(err, &failure);
-    if (!config->options.gpu_memory)
-        return 0;
-    return stl_fail(err, STL_ERROR_DEVICE, ENOMEM, "%.200s: lower `gpu_memory`", failure.message);
-}
-
 static int set_up_device(struct stl_resources *resources, const struct stl_config *config,
                          stl_error *err)
 {
@@ -209,7 +190,10 @@ static int set_up_device(struct stl_resources *resources, const struct stl_confi
     if (rc == 0)
         rc = compile_programs(resources, config, err);
     if (rc == 0 && resources->budget.sort_rows)
-        rc = allocate_sort_memory(resources, config, err);
+        rc = stl_allocate_gpu_memory(device, (void **)&resources->sort_memory,
+                                     STL_STREAMS *
+                                         stl_sort_stream_bytes(resources->budget.sort_rows),
+                                     config->options.gpu_memory != 0, err);
     device->ops->leave(device, &scope);
     return rc;
 }
